@@ -1,0 +1,142 @@
+package scratch
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+)
+
+// A Proxy relays TCP connections to one target and spoils them on demand. Its
+// methods may be called concurrently.
+type Proxy struct {
+	target   string
+	listener net.Listener
+	running  sync.WaitGroup
+
+	mu                sync.Mutex
+	relays            map[*relay]struct{}
+	cut               bool
+	thawed            chan struct{} // closed except while frozen
+	dropReplies       bool
+	delay             time.Duration
+	subscriptionDelay time.Duration
+}
+
+// StartProxy listens on a free loopback port.
+func StartProxy(target string) (*Proxy, error) {
+	listener, err := net.Listen("tcp", addr(0))
+	if err != nil {
+		return nil, err
+	}
+	p := &Proxy{target: target, listener: listener, relays: map[*relay]struct{}{}, thawed: make(chan struct{})}
+	close(p.thawed)
+	p.running.Go(p.accept)
+	return p, nil
+}
+
+func (p *Proxy) accept() {
+	for {
+		client, err := p.listener.Accept()
+		if err != nil {
+			return
+		}
+		r := &relay{proxy: p, client: client}
+		r.ctx, r.close = context.WithCancel(context.Background())
+		p.locked(func() {
+			if p.cut {
+				r.hangUp()
+				return
+			}
+			p.relays[r] = struct{}{}
+			p.running.Go(func() {
+				r.run()
+				p.locked(func() { delete(p.relays, r) })
+			})
+		})
+	}
+}
+
+func (p *Proxy) locked(f func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f()
+}
+
+func (p *Proxy) frozen() bool {
+	select {
+	case <-p.thawed:
+		return false
+	default:
+		return true
+	}
+}
+
+// Addr returns the host and port to connect to.
+func (p *Proxy) Addr() string { return p.listener.Addr().String() }
+
+// URL returns Addr as a Redis URL.
+func (p *Proxy) URL() string { return "redis://" + p.Addr() }
+
+// Cut closes every connection, and until Heal closes new ones as they arrive.
+// The port stays bound, so that nobody else can take it meanwhile.
+func (p *Proxy) Cut() {
+	p.locked(func() {
+		p.cut = true
+		for r := range p.relays {
+			r.hangUp()
+		}
+	})
+}
+
+// Freeze holds all traffic until Heal, leaving the sockets open.
+func (p *Proxy) Freeze() {
+	p.locked(func() {
+		if !p.frozen() {
+			p.thawed = make(chan struct{})
+		}
+	})
+}
+
+// DropReplies lets requests through and throws replies away until Heal.
+func (p *Proxy) DropReplies() { p.locked(func() { p.dropReplies = true }) }
+
+// Heal ends Cut, Freeze and DropReplies. It closes the connections that lost
+// bytes, whose replies would no longer match their requests.
+func (p *Proxy) Heal() {
+	p.locked(func() {
+		p.cut, p.dropReplies = false, false
+		for r := range p.relays {
+			if r.lostBytes {
+				r.hangUp()
+			}
+		}
+		if p.frozen() {
+			close(p.thawed)
+		}
+	})
+}
+
+// Delay holds each later reply back for d, keeping their order. Zero ends it.
+func (p *Proxy) Delay(d time.Duration) { p.locked(func() { p.delay = d }) }
+
+// DelaySubscriptions is Delay for the connections that have sent SUBSCRIBE.
+func (p *Proxy) DelaySubscriptions(d time.Duration) { p.locked(func() { p.subscriptionDelay = d }) }
+
+// SwallowSubscriptions silences for good the connections that have sent
+// SUBSCRIBE so far, and leaves them open. Later ones work.
+func (p *Proxy) SwallowSubscriptions() {
+	p.locked(func() {
+		for r := range p.relays {
+			r.swallowed = r.subscribed
+		}
+	})
+}
+
+// Close ends all connections and waits for the proxy's goroutines.
+func (p *Proxy) Close() error {
+	err := p.listener.Close()
+	p.Cut()
+	p.running.Wait()
+	return err
+}

@@ -1,0 +1,165 @@
+package testserver_test
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/levee/levee/internal/testserver"
+)
+
+const (
+	patience = 30 * time.Second
+	moment   = 50 * time.Millisecond
+)
+
+// A rawConn talks to Redis with no client library to retry or reconnect for it.
+type rawConn struct {
+	t     *testing.T
+	conn  net.Conn
+	lines *bufio.Reader
+}
+
+func dial(t *testing.T, addr string) *rawConn {
+	t.Helper()
+	conn, err := net.Dial("tcp", addr)
+	must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return &rawConn{t, conn, bufio.NewReader(conn)}
+}
+
+func (c *rawConn) send(words ...string) {
+	c.t.Helper()
+	command := fmt.Sprintf("*%d\r\n", len(words))
+	for _, word := range words {
+		command += fmt.Sprintf("$%d\r\n%s\r\n", len(word), word)
+	}
+	_, err := c.conn.Write([]byte(command))
+	must(c.t, err)
+}
+
+func (c *rawConn) read(timeout time.Duration) (string, error) {
+	must(c.t, c.conn.SetReadDeadline(time.Now().Add(timeout)))
+	line, err := c.lines.ReadString('\n')
+	return strings.TrimSpace(line), err
+}
+
+// expect reads up to the wanted line.
+func (c *rawConn) expect(want string) {
+	c.t.Helper()
+	for line := ""; line != want; {
+		var err error
+		if line, err = c.read(patience); err != nil {
+			c.t.Fatalf("waiting for %q: %v", want, err)
+		}
+	}
+}
+
+func (c *rawConn) expectSilence(d time.Duration) {
+	c.t.Helper()
+	if line, err := c.read(d); !errors.Is(err, os.ErrDeadlineExceeded) {
+		c.t.Fatalf("got %q, %v; want an open, silent connection", line, err)
+	}
+}
+
+func (c *rawConn) expectClosed() {
+	c.t.Helper()
+	if line, err := c.read(patience); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		c.t.Fatalf("got %q, %v; want a closed connection", line, err)
+	}
+}
+
+func (c *rawConn) ping() *rawConn {
+	c.t.Helper()
+	c.send("PING")
+	c.expect("+PONG")
+	return c
+}
+
+func (c *rawConn) subscribe() *rawConn {
+	c.t.Helper()
+	c.send("SubScribe", "news")
+	c.expect(":1")
+	return c
+}
+
+func proxied(t *testing.T) (*testserver.RedisServer, *testserver.TCPProxy) {
+	t.Helper()
+	t.Parallel()
+	server := testserver.Redis(t)
+	return server, testserver.Proxy(t, server.Addr())
+}
+
+func TestCutClosesOldAndNewConnections(t *testing.T) {
+	_, proxy := proxied(t)
+	old := dial(t, proxy.Addr()).ping()
+	proxy.Cut()
+	old.expectClosed()
+	dial(t, proxy.Addr()).expectClosed()
+	proxy.Heal()
+	dial(t, proxy.Addr()).ping()
+}
+
+func TestFreezeHoldsRequestsUntilHeal(t *testing.T) {
+	server, proxy := proxied(t)
+	conn := dial(t, proxy.Addr()).ping()
+	proxy.Freeze()
+	conn.send("INCR", "n")
+	conn.expectSilence(moment)
+	if server.Client().Exists(t.Context(), "n").Val() != 0 {
+		t.Error("a request passed the frozen proxy")
+	}
+	proxy.Heal()
+	conn.expect(":1")
+}
+
+func TestDroppedRepliesStillTakeEffect(t *testing.T) {
+	server, proxy := proxied(t)
+	idle, conn := dial(t, proxy.Addr()).ping(), dial(t, proxy.Addr()).ping()
+	proxy.DropReplies()
+	conn.send("RPUSH", "list", "x")
+	must(t, server.Client().BLPop(t.Context(), patience, "list").Err())
+	conn.expectSilence(10 * moment)
+	proxy.Heal()
+	conn.expectClosed()
+	idle.ping()
+}
+
+func TestDelayedRepliesKeepTheirOrder(t *testing.T) {
+	_, proxy := proxied(t)
+	conn := dial(t, proxy.Addr())
+	proxy.Delay(4 * moment)
+	sent := time.Now()
+	conn.send("ECHO", "first")
+	conn.send("ECHO", "second")
+	conn.expect("first")
+	conn.expect("second")
+	if took := time.Since(sent); took < 4*moment {
+		t.Errorf("the replies came after %v", took)
+	}
+}
+
+func TestDelaySubscriptionsSparesOtherConnections(t *testing.T) {
+	_, proxy := proxied(t)
+	subscriber, publisher := dial(t, proxy.Addr()).subscribe(), dial(t, proxy.Addr())
+	proxy.DelaySubscriptions(time.Hour)
+	publisher.send("PUBLISH", "news", "hello")
+	publisher.expect(":1")
+	subscriber.expectSilence(moment)
+}
+
+func TestSwallowedSubscriptionStaysSilentWhileALaterOneWorks(t *testing.T) {
+	_, proxy := proxied(t)
+	old, publisher := dial(t, proxy.Addr()).subscribe(), dial(t, proxy.Addr()).ping()
+	proxy.SwallowSubscriptions()
+	later := dial(t, proxy.Addr()).subscribe()
+	publisher.send("PUBLISH", "news", "hello")
+	publisher.expect(":2")
+	later.expect("hello")
+	old.expectSilence(moment)
+}
