@@ -1,0 +1,98 @@
+// Package wire names what levee keeps in Redis, and is the format of the
+// messages between processes. docs/formats.md describes both.
+package wire
+
+import (
+	"crypto/rand"
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+// Names are the keys and channels of one Store.
+type Names struct {
+	Prefix  string
+	Process string // this Store, among all that share the Redis
+	Channel string // carries every message
+}
+
+// NewNames returns the names of a new Store. The channel has the database's
+// number in it because Redis shares channels between its databases.
+func NewNames(prefix string, db int) Names {
+	return Names{Prefix: prefix, Process: rand.Text()[:16], Channel: prefix + ":events:" + strconv.Itoa(db)}
+}
+
+// Echo is the channel on which this Store alone hears its own heartbeats.
+func (n Names) Echo() string { return n.Prefix + ":echo:" + n.Process }
+
+// Mark is the key of this Store's last heartbeat on the shard that owns tag.
+func (n Names) Mark(tag int) string {
+	return n.Prefix + ":mark:{" + strconv.Itoa(tag) + "}:" + n.Process
+}
+
+// Ledger is the key of an origin's permits.
+func (n Names) Ledger(origin string) string { return n.Prefix + ":ledger:" + Escape(origin) }
+
+// Escape makes a name safe inside a key or a message: it has no ':', space or brace.
+func Escape(name string) string { return url.QueryEscape(name) }
+
+// Cache is the names of one cache.
+type Cache struct {
+	Names
+	Name    string // escaped
+	records string
+}
+
+// Cache returns the names of the cache with the given name.
+func (n Names) Cache(name string) Cache {
+	name = Escape(name)
+	return Cache{Names: n, Name: name, records: n.Prefix + ":record:" + name + ":"}
+}
+
+// Record is the key of one cache key's record.
+func (c Cache) Record(id string) string { return c.records + id }
+
+// Generation is the key of the cache's generation.
+func (c Cache) Generation() string { return c.Prefix + ":generation:" + c.Name }
+
+// Message renders a message about the cache.
+func (c Cache) Message(kind Kind, body string) string {
+	return Message{Kind: kind, Sender: c.Process, Name: c.Name, Body: body}.String()
+}
+
+// A Kind says what a message is about. A process ignores kinds that it does not know.
+type Kind string
+
+// The kinds of message, and what their body is.
+const (
+	Written  Kind = "w" // a key was written; the key
+	Released Kind = "r" // a lease that someone waits for has ended; the key
+	Failed   Kind = "x" // the same, and its load failed; the key
+	Raised   Kind = "g" // the generation went up; the new one
+	Members  Kind = "m" // a process joined or left an origin's ledger; nothing
+)
+
+// A Message is one announcement to the fleet.
+type Message struct {
+	Kind   Kind
+	Sender string
+	Name   string // of a cache or an origin, escaped
+	Body   string
+}
+
+const formatVersion = "1"
+
+// String renders m as "version kind sender name body". The body comes last, so
+// it may hold any bytes and a script may append it.
+func (m Message) String() string {
+	return formatVersion + " " + string(m.Kind) + " " + m.Sender + " " + m.Name + " " + m.Body
+}
+
+// Parse is the inverse of Message.String.
+func Parse(text string) (Message, bool) {
+	f := strings.SplitN(text, " ", 5)
+	if len(f) != 5 || f[0] != formatVersion {
+		return Message{}, false
+	}
+	return Message{Kind: Kind(f[1]), Sender: f[2], Name: f[3], Body: f[4]}, true
+}
