@@ -1,0 +1,135 @@
+package link
+
+import (
+	"cmp"
+	_ "embed" // for the script
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/pipe"
+)
+
+//go:embed beat.lua
+var beatLua string
+
+var (
+	beatScript = pipe.NewScript(beatLua)
+
+	errNoChannel = errors.New("NOPERM this user may not publish to levee's channels")
+)
+
+// A mark is how far one shard is known to have this process's writes.
+//
+// Each heartbeat stores its own time of sending on the shard. Whatever server
+// answers for that key later, after a restart or a failover, has every write
+// that was acknowledged before the mark that it holds, and perhaps none after.
+type mark struct {
+	tag     int           // the hash tag that puts the key on the shard
+	acked   clock.Instant // the last mark that the shard took
+	heard   clock.Instant // the last one whose echo also arrived
+	doubted bool          // the server may have changed since
+}
+
+// A beat is a heartbeat that a shard has answered.
+type beat struct {
+	shard *pipe.Shard
+	mark  *mark
+	sent  clock.Instant
+	echo  string
+}
+
+// micros is an instant as a mark stores it: Lua is exact only up to 2^53.
+func micros(t clock.Instant) int64 { return int64(t) / int64(time.Microsecond) }
+
+// beat sends a heartbeat to each shard, and brings those that answer back into
+// use. It returns their beats, and the first failure of the others.
+func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
+	sent := clock.Now()
+	var beats []beat
+	var calls []*pipe.Call
+	for shard, m := range l.marksOf(shards) {
+		b := beat{shard: shard, mark: m, sent: sent, echo: fmt.Sprint(m.tag, " ", sent)}
+		// Writes need the right to publish on this channel, so a shard does not
+		// come up without it. Everyone hears the test, so it is made only then.
+		var events string
+		if !shard.Up() {
+			events = l.names.Channel
+		}
+		call := beatScript.Call(l.names.Mark(m.tag), micros(m.acked), micros(sent), l.names.Echo(), b.echo, events)
+		shard.Probe(call)
+		beats, calls = append(beats, b), append(calls, call)
+	}
+
+	var repaired []*pipe.Shard
+	for i, b := range beats {
+		reply, err := calls[i].Reply(2)
+		if err == nil && reply.Int(1) == 0 {
+			err = errNoChannel
+		}
+		if err != nil {
+			b.shard.Trip(err)
+			failure = cmp.Or(failure, fmt.Errorf("%s: %w", b.shard.Addr(), err))
+			continue
+		}
+		answered = append(answered, b)
+		if l.repair(b, clock.Instant(reply.Int(0))*clock.Instant(time.Microsecond)) {
+			repaired = append(repaired, b.shard)
+		}
+	}
+
+	failure = cmp.Or(failure, l.syncGenerations(answered))
+	for _, shard := range repaired {
+		shard.Restore()
+	}
+	return answered, failure
+}
+
+// repair queues again the writes that the shard may have lost, given the mark
+// that was found there. It reports whether there was a break to repair.
+func (l *Link) repair(b beat, found clock.Instant) bool {
+	m := b.mark
+	lost := micros(found) < micros(m.acked)
+	broke := lost || m.doubted || !b.shard.Up()
+	if broke && m.acked != 0 {
+		// A beat that was not heard may have gone to a new master while writes
+		// were still going to the old one, so it vouches for nothing.
+		for _, t := range l.allTopics() {
+			t.repeat(b.shard, min(found, m.heard))
+		}
+	}
+	l.broke = l.broke || broke
+	m.doubted, m.acked = false, b.sent
+	if lost {
+		m.acked = max(found, 1)
+	}
+	return broke
+}
+
+// marksOf gives each shard the mark with the lowest tag that it owns. A master
+// that takes over from another thereby takes over its mark.
+func (l *Link) marksOf(shards []*pipe.Shard) map[*pipe.Shard]*mark {
+	const tags = 1 << 17 // enough to reach each of the 16,384 slots
+	marks := make(map[*pipe.Shard]*mark, len(shards))
+	for tag := 0; tag < tags && len(marks) < len(shards); tag++ {
+		if shard := l.pipe.Shard(l.names.Mark(tag)); shard != nil && marks[shard] == nil {
+			if l.marks[tag] == nil {
+				l.marks[tag] = &mark{tag: tag}
+			}
+			marks[shard] = l.marks[tag]
+		}
+	}
+	return marks
+}
+
+func (l *Link) removeMarks() {
+	var calls []*pipe.Call
+	for tag := range l.marks {
+		calls = append(calls, pipe.Command(l.names.Mark(tag), "del", l.names.Mark(tag)))
+	}
+	l.pipe.Send(calls...)
+	for _, call := range calls {
+		call.Wait(nil) // a mark that stays expires
+	}
+}

@@ -1,0 +1,119 @@
+package link
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/levee/levee/internal/wire"
+)
+
+// A Listener is a cache that follows a topic. Its methods must not block.
+// An id is the text of a cache key.
+type Listener interface {
+	// Written says that the key was written, here or elsewhere.
+	Written(id string)
+	// Cleared says that every key was.
+	Cleared()
+	// Released says that a lease on the key has ended, and whether its load failed.
+	Released(id string, failed bool)
+	// Broke says that the link is back, and messages may have been missed.
+	Broke()
+}
+
+// A Topic is what the link knows of one cache name: its generation, and this
+// process's writes to it. Caches of one Store that share a name share a topic.
+type Topic struct {
+	link   *Link
+	names  wire.Cache
+	outbox outbox
+
+	listeners atomic.Pointer[[]Listener] // replaced under link.mu
+	lag       atomic.Int64               // the longest ReplicaLag among them
+
+	adopting   sync.Mutex
+	generation atomic.Int64
+	raisedAt   atomic.Int64
+
+	ready chan struct{}
+	open  func() // closes ready
+}
+
+// Attach adds a listener to the topic of a cache.
+func (l *Link) Attach(names wire.Cache, replicaLag time.Duration, listener Listener) *Topic {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t := l.topics[names.Name]
+	if t == nil {
+		t = &Topic{link: l, names: names, ready: make(chan struct{})}
+		t.listeners.Store(new([]Listener))
+		t.open = sync.OnceFunc(func() { close(t.ready) })
+		time.AfterFunc(l.pipe.Timeout(), t.open)
+		l.topics[names.Name] = t
+		l.kick()
+	}
+	listeners := append(slices.Clone(*t.listeners.Load()), listener)
+	t.listeners.Store(&listeners)
+	t.lag.Store(max(t.lag.Load(), int64(replicaLag)))
+	return t
+}
+
+// Detach removes a listener. The topic stays until its deferred writes are sent.
+func (t *Topic) Detach(listener Listener) {
+	t.link.mu.Lock()
+	defer t.link.mu.Unlock()
+	listeners := slices.DeleteFunc(slices.Clone(*t.listeners.Load()), func(l Listener) bool { return l == listener })
+	t.listeners.Store(&listeners)
+}
+
+func (t *Topic) unused() bool { return len(*t.listeners.Load()) == 0 && t.outbox.len() == 0 }
+
+func (t *Topic) each(tell func(Listener)) {
+	for _, l := range *t.listeners.Load() {
+		tell(l)
+	}
+}
+
+// Ready is closed once the link has had its first try at the topic, at most one
+// timeout after Attach. Without that wait, the first reads of a new process would
+// all find Redis unusable and go to the origin.
+func (t *Topic) Ready() <-chan struct{} { return t.ready }
+
+// Readable returns the generation, and whether Redis may be asked for the key.
+// It may not while Redis lacks a write of ours to that key.
+func (t *Topic) Readable(id string) (generation int64, ok bool) {
+	if t.outbox.has(id) { // before the generation is read: the write may be a raise of it
+		return 0, false
+	}
+	generation = t.generation.Load()
+	return generation, generation != 0
+}
+
+// WaitSynced waits until every shard is linked and the generation is known.
+func (t *Topic) WaitSynced(ctx context.Context) error {
+	return t.link.await(ctx, func(problem error) bool {
+		return problem == nil && t.link.Linked() && t.link.pipe.AllUp() && t.generation.Load() != 0
+	})
+}
+
+func (t *Topic) deliver(m wire.Message) {
+	switch m.Kind {
+	case wire.Written:
+		if m.Sender != t.names.Process { // our own were applied when they were made
+			t.written(m.Body)
+		}
+	case wire.Released, wire.Failed:
+		t.each(func(l Listener) { l.Released(m.Body, m.Kind == wire.Failed) })
+	case wire.Raised:
+		if generation, err := strconv.ParseInt(m.Body, 10, 64); err == nil && t.generation.Load() != 0 {
+			t.adopt(generation)
+		}
+	}
+}
+
+func (t *Topic) written(id string) {
+	t.each(func(l Listener) { l.Written(id) })
+}
