@@ -1,0 +1,156 @@
+package budget
+
+import (
+	"context"
+	"crypto/rand"
+	_ "embed" // for the script
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/levee/levee/internal/pipe"
+	"github.com/levee/levee/internal/wire"
+)
+
+//go:embed ledger.lua
+var ledgerLua string
+
+var ledgerScript = pipe.NewScript(ledgerLua)
+
+const (
+	turnEvery      = time.Second
+	unsettledEvery = 100 * time.Millisecond // while permits are changing hands, or Redis is down
+
+	// Each process may always run one load, but a newcomer first gives the others
+	// this long to make room. It is less than the default wait in the queue.
+	joinPatience = 1500 * time.Millisecond
+)
+
+// A Link tells a member what it needs to know of the rest of the fleet.
+type Link interface {
+	// Epoch changes after each break.
+	Epoch() uint64
+	// Tried is closed once the first attempt to reach Redis has ended.
+	Tried() <-chan struct{}
+	WatchMembers(origin string) (news <-chan struct{}, stop func())
+}
+
+// A Fleet is one origin's budget across processes.
+type Fleet struct {
+	Pipe   *pipe.Pipe
+	Link   Link
+	Names  wire.Names
+	Origin string
+	Limit  int
+	Log    *slog.Logger
+}
+
+// A Member keeps one queue's limit at its share of the fleet's permits.
+// Loads never wait for it: while Redis is away, the share stays what it was.
+type Member struct {
+	fleet Fleet
+	queue *Queue
+	id    string
+	want  int
+
+	stop    context.CancelFunc
+	stopped chan struct{}
+
+	members, limit atomic.Int64
+
+	// Only run's goroutine uses these.
+	seq      uint64
+	share    int
+	reported int    // loads running, as the ledger was last told
+	epoch    uint64 // of the link at the last turn that succeeded
+}
+
+// Join enters the ledger for up to want permits. The queue's limit must be zero.
+func (f Fleet) Join(queue *Queue, want int) *Member {
+	ctx, stop := context.WithCancel(context.Background())
+	m := &Member{fleet: f, queue: queue, id: rand.Text()[:16], want: want, stop: stop, stopped: make(chan struct{})}
+	m.limit.Store(int64(f.Limit))
+	go m.run(ctx)
+	return m
+}
+
+// Fleet returns the number of members and the lowest of their limits, as last seen.
+func (m *Member) Fleet() (members, limit int) { return int(m.members.Load()), int(m.limit.Load()) }
+
+// Leave gives up the share, bar what is still running. The queue must be closed.
+func (m *Member) Leave() {
+	m.stop()
+	<-m.stopped
+}
+
+func (m *Member) run(ctx context.Context) {
+	defer close(m.stopped)
+	news, stopWatching := m.fleet.Link.WatchMembers(m.fleet.Origin)
+	defer stopWatching()
+	impatient := time.After(joinPatience)
+	select {
+	case <-m.fleet.Link.Tried():
+	case <-impatient:
+		m.setShare(1)
+	case <-ctx.Done():
+		return
+	}
+
+	for {
+		pause := unsettledEvery
+		if m.turn() {
+			pause = turnEvery
+		}
+		select {
+		case <-time.After(pause):
+		case <-news:
+		case <-impatient:
+			m.setShare(max(m.share, 1))
+		case <-ctx.Done():
+			m.call(0, false).Wait(nil) // if it is lost, the others presume us dead in time
+			return
+		}
+	}
+}
+
+// turn reports to the ledger and takes the share that it gives. It reports
+// whether the member has its due and no more.
+func (m *Member) turn() (settled bool) {
+	epoch := m.fleet.Link.Epoch()
+	reply, err := m.call(m.want, m.epoch != 0 && epoch != m.epoch).Reply(4)
+	if err != nil {
+		m.setShare(max(m.share, 1))
+		return false
+	}
+	before, target := m.share, int(reply.Int(1))
+	m.epoch = epoch
+	m.setShare(int(reply.Int(0)))
+	m.note(reply.Int(2), reply.Int(3))
+	return m.share == target && before <= target && m.reported <= target
+}
+
+func (m *Member) call(want int, sawBreak bool) *pipe.Call {
+	f := m.fleet
+	m.seq++
+	m.reported = m.queue.Usage().Running
+	news := wire.Message{Kind: wire.Members, Sender: f.Names.Process, Name: wire.Escape(f.Origin)}
+	return f.Pipe.Do(ledgerScript.Call(f.Names.Ledger(f.Origin),
+		m.id, m.seq, f.Limit, want, m.share, m.reported, sawBreak, f.Names.Channel, news.String()))
+}
+
+func (m *Member) setShare(share int) {
+	m.share = share
+	m.queue.SetLimit(share)
+}
+
+func (m *Member) note(members, limit int64) {
+	wasMembers, wasLimit := m.members.Swap(members), m.limit.Swap(limit)
+	if members > limit && wasMembers <= wasLimit {
+		m.fleet.Log.Warn("levee: the fleet is larger than its budget, so each process runs one load and the budget is exceeded",
+			"processes", members, "fleet_max_loads", limit)
+	}
+	if limit != wasLimit {
+		m.fleet.Log.Info("levee: the fleet's budget changed to the lowest that any process asks for",
+			"fleet_max_loads", limit, "configured", m.fleet.Limit)
+	}
+}

@@ -1,0 +1,94 @@
+-- One member's turn at an origin's ledger, a hash:
+--   <member>  "1 seq seen limit want held"
+--   .calm     until when nobody grows or is presumed dead
+-- `held` is the most that a member may be running. It grows only here, and only
+-- into what the others have reported giving up, so the sum stays within the limit.
+-- Times are this server's, in milliseconds. Returns {share, target, members, limit}.
+local key, me, seq = KEYS[1], ARGV[1], tonumber(ARGV[2])
+local myLimit, want, share, running = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
+local sawBreak, channel, message = ARGV[7] == '1', ARGV[8], ARGV[9]
+local DEAD, GAP, CALM_BREAK, CALM_NEW = 8000, 3000, 5000, 1500
+local function int(n) return string.format('%.0f', n) end
+
+local t = redis.call('TIME')
+local now = t[1] * 1000 + math.floor(t[2] / 1000)
+
+-- A write first: a full server then allows the rest.
+redis.call('HDEL', key, '.none')
+local fields = redis.call('HGETALL', key)
+local others, mine, calm, lastSeen = {}, nil, 0, 0
+for i = 1, #fields, 2 do
+  local s, seen, limit, w, held = string.match(fields[i + 1], '^1 (%d+) (%d+) (%d+) (%d+) (%d+)')
+  if fields[i] == '.calm' then
+    calm = tonumber(fields[i + 1]) or 0
+  elseif s then
+    local m = {id = fields[i], seq = tonumber(s), seen = tonumber(seen), limit = tonumber(limit), want = tonumber(w), held = tonumber(held)}
+    lastSeen = math.max(lastSeen, m.seen)
+    if m.id == me then mine = m else others[#others + 1] = m end
+  end
+end
+if mine and mine.seq >= seq then
+  return redis.error_reply('ERR overtaken by a later turn')
+end
+
+-- Leaving. A member whose loads still run stays, wanting nothing, until it is dead.
+if want == 0 then
+  if running == 0 then
+    redis.call('HDEL', key, me)
+  elseif mine then
+    redis.call('HSET', key, me, '1 ' .. int(seq) .. ' ' .. int(now) .. ' ' .. int(myLimit) .. ' 0 ' .. int(running))
+  end
+  redis.call('PUBLISH', channel, message)
+  return {0, 0, 0, 0}
+end
+
+-- After any sign of a break, holders may be missing from the ledger or look dead.
+-- A ledger with nobody in it may be a new fleet or an emptied Redis.
+if sawBreak or (not mine and share > 0) or (lastSeen > 0 and now - lastSeen > GAP) then
+  calm = math.max(calm, now + CALM_BREAK)
+elseif lastSeen == 0 then
+  calm = math.max(calm, now + CALM_NEW)
+end
+
+local members, limit, othersHeld = {{id = me, want = want}}, myLimit, 0
+for _, m in ipairs(others) do
+  if now - m.seen > DEAD and now >= calm then
+    redis.call('HDEL', key, m.id)
+  else
+    othersHeld = othersHeld + m.held
+    if m.want > 0 then
+      members[#members + 1] = m
+      limit = math.min(limit, m.limit)
+    end
+  end
+end
+
+-- An even split, at least one each. What a member does not want goes to the rest.
+table.sort(members, function(a, b)
+  if a.want ~= b.want then return a.want < b.want end
+  return a.id < b.id
+end)
+local total = math.max(limit, #members)
+local left, target = total, 0
+for i, m in ipairs(members) do
+  target = math.min(m.want, math.floor(left / (#members - i + 1)))
+  left = left - target
+  if m.id == me then break end
+end
+
+local free = total - othersHeld
+if now < calm then
+  free = math.min(free, 1)
+end
+-- Until the member has this reply it goes on with its old share.
+local held = math.max(share, running)
+share = math.min(target, math.max(share, free))
+held = math.max(held, share)
+
+redis.call('HSET', key, '.calm', int(calm),
+  me, '1 ' .. int(seq) .. ' ' .. int(now) .. ' ' .. int(myLimit) .. ' ' .. int(want) .. ' ' .. int(held))
+redis.call('EXPIRE', key, 24 * 3600)
+if not mine then
+  redis.call('PUBLISH', channel, message)
+end
+return {share, target, #members, limit}
