@@ -1,0 +1,144 @@
+package levee
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"math"
+	"time"
+)
+
+// Config sets up a [Cache]. Name, TTL and one of the loaders are required.
+//
+// K is a string kind, an integer kind, a type with MarshalText and UnmarshalText,
+// or a struct of such exported fields. Two keys never share an encoding.
+type Config[K comparable, V any] struct {
+	// Name is the same in every process that shares the cache.
+	Name string
+	// Load reads one key from the origin. It returns ErrNotFound or sql.ErrNoRows
+	// for a key that has no value.
+	Load func(ctx context.Context, key K) (V, error)
+	// LoadMany reads several. A key that it leaves out is not found.
+	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
+	// MaxBatch is the most keys in one call of LoadMany. The default is 500.
+	MaxBatch int
+	// Store shares the cache between processes. Without one the cache lives in this
+	// process alone, and works under testing/synctest.
+	Store *Store
+	// Origin is the budget that loads run under. The default is a private Origin
+	// with every default.
+	Origin *Origin
+
+	// LoadContext copies values from the context of the caller who started a load,
+	// such as a trace, to the load's own. A load serves many callers, so without
+	// this it has none of their values: no transaction and no tenant.
+	LoadContext func(load, caller context.Context) context.Context
+
+	// TTL is the oldest that a fresh value may be, counted from when its load began.
+	TTL time.Duration
+	// TTLFunc gives each value a TTL of its own in place of TTL. A value whose TTL
+	// is zero or less is not cached.
+	TTLFunc func(key K, value V) time.Duration
+	// Jitter shortens each TTL by a random share, up to this, so that keys filled
+	// together do not expire together. The default is 0.1.
+	Jitter float64
+	// NotFoundTTL is the TTL of a not-found. The default is the lesser of TTL and 30 s.
+	NotFoundTTL time.Duration
+	// RefreshAhead is the last share of the TTL, in which a read reloads the key in
+	// the background. The default is 0.1.
+	RefreshAhead float64
+	// StaleWhileRevalidate is how long past its TTL a value is served at once, while
+	// one process reloads it.
+	StaleWhileRevalidate time.Duration
+	// StaleIfError is how long past its TTL a value is served when the origin fails,
+	// has no permit free, or outlasts the caller's deadline.
+	StaleIfError time.Duration
+	// ReplicaLag is how far the loader's database may be behind a write. A load
+	// begun this soon after a write is kept only until that time is up.
+	ReplicaLag time.Duration
+
+	// LocalSize is the most values in the local tier. The default is 100,000.
+	// Not-founds are kept apart, up to a tenth as many.
+	LocalSize int
+	// LocalBytes bounds the local tier by the encoded size of its values instead.
+	LocalBytes int64
+	// LocalTTL is how long a local copy is used before Redis is asked again.
+	// The default is one minute.
+	LocalTTL time.Duration
+
+	// ValidKey refuses keys that cannot exist, before they cost anything.
+	ValidKey func(key K) bool
+	// Fallback is the last resort when a load fails or is shed and there is no stale
+	// copy. Its result is never cached, and it is not called for a not-found.
+	Fallback func(ctx context.Context, key K, err error) (V, error)
+	// Locker orders the loads of a key between processes, also while Redis is down.
+	// Safety does not rest on it: if it fails, the load goes ahead.
+	Locker Locker
+
+	// Codec encodes values for Redis. The default is JSON, with string and []byte
+	// stored as they are. With a Store, New refuses a V that JSON would change, by
+	// its unexported, "-" or interface fields, unless Codec is set.
+	// A value of more than 8 MiB is kept out of Redis.
+	Codec Codec[V]
+	// Version names the shape of V; change it when that changes. Each version keeps
+	// a value of its own, and a write clears them all.
+	Version string
+	// Clone copies a value for each caller. Without it callers share values, and
+	// must not change them.
+	Clone func(V) V
+	// Logger is slog.Default() by default.
+	Logger *slog.Logger
+}
+
+// A Locker is a lock that processes share, such as the one in package zklock.
+type Locker interface {
+	// Lock waits until it holds the named lock, or ctx ends.
+	Lock(ctx context.Context, name string) (unlock func(), err error)
+}
+
+const maxNameLen = 200
+
+// resolve fills in the defaults and checks the result. Afterwards a setting that
+// is off is zero, or the greatest value if it is a limit.
+func (cfg *Config[K, V]) resolve(p *problems) {
+	switch {
+	case cfg.Name == "":
+		p.add("Name", "is required")
+	case len(cfg.Name) > maxNameLen:
+		p.add("Name", "is longer than %d bytes", maxNameLen)
+	}
+	if len(cfg.Version) > maxNameLen {
+		p.add("Version", "is longer than %d bytes", maxNameLen)
+	}
+	if cfg.Load == nil && cfg.LoadMany == nil {
+		p.add("Load", "or LoadMany is required")
+	}
+	if cfg.TTL <= 0 {
+		p.add("TTL", "is required, and must be positive or Forever")
+	}
+	unitGiven(p, "TTL", cfg.TTL)
+	if cfg.LocalBytes > 0 && cfg.LocalSize != 0 {
+		p.add("LocalBytes", "and LocalSize are both set; use one")
+	}
+
+	setting(p, "MaxBatch", &cfg.MaxBatch, 500, math.MaxInt)
+	share(p, "Jitter", &cfg.Jitter, 0.1)
+	share(p, "RefreshAhead", &cfg.RefreshAhead, 0.1)
+	setting(p, "NotFoundTTL", &cfg.NotFoundTTL, min(cfg.TTL, 30*time.Second), 0)
+	setting(p, "StaleWhileRevalidate", &cfg.StaleWhileRevalidate, 0, 0)
+	setting(p, "StaleIfError", &cfg.StaleIfError, 0, 0)
+	setting(p, "ReplicaLag", &cfg.ReplicaLag, 0, 0)
+	if cfg.ReplicaLag > 24*time.Hour {
+		p.add("ReplicaLag", "is %v; it must be at most 24h", cfg.ReplicaLag)
+	}
+	setting(p, "LocalSize", &cfg.LocalSize, 100_000, 0)
+	setting(p, "LocalBytes", &cfg.LocalBytes, 0, 0)
+	setting(p, "LocalTTL", &cfg.LocalTTL, time.Minute, Forever)
+	if cfg.LoadMany == nil {
+		cfg.MaxBatch = 1
+	}
+	if cfg.Store == nil {
+		cfg.LocalTTL = Forever // there is no Redis to ask
+	}
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("cache", cfg.Name)
+}

@@ -1,0 +1,98 @@
+package levee
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/local"
+)
+
+// The life of an entry, on the monotonic clock:
+//
+//	Born ──── dueAt ──── Fresh ──── revalidateUntil ──── lastResortUntil
+//	   served     served, and    served stale, and    served stale only if the
+//	              reloaded       reloaded             origin cannot answer
+
+// newEntry gives a value, or a not-found, its times. Its TTL is zero if it is not
+// to be cached. If its load began before lagEnd, it lasts only until then.
+func (c *Cache[K, V]) newEntry(key K, value V, absent bool, born, lagEnd clock.Instant) (*local.Entry[V], error) {
+	ttl := c.cfg.TTL
+	if absent {
+		ttl = c.cfg.NotFoundTTL
+	} else if c.cfg.TTLFunc != nil {
+		var err error
+		if ttl, err = safely("TTLFunc", func() (time.Duration, error) { return c.cfg.TTLFunc(key, value), nil }); err != nil {
+			return nil, err
+		}
+	}
+	if ttl = max(ttl, 0); ttl != Forever {
+		ttl -= time.Duration(float64(ttl) * c.cfg.Jitter * rand.Float64()) //nolint:gosec // Only spreads expiry.
+	}
+	e := &local.Entry[V]{Value: value, Absent: absent, Born: born, Fresh: born.Add(ttl), TTL: ttl}
+	if born < lagEnd {
+		e.Fresh, e.Lagging = min(e.Fresh, lagEnd), true
+	}
+	c.schedule(key, e)
+	return e, nil
+}
+
+// holdToOwnTTL shortens an entry that a process with a longer TTL has filled, as
+// during the deploy that lowers it.
+func (c *Cache[K, V]) holdToOwnTTL(e *local.Entry[V]) {
+	ttl := c.cfg.TTL
+	if e.Absent {
+		ttl = c.cfg.NotFoundTTL
+	} else if c.cfg.TTLFunc != nil {
+		return
+	}
+	e.Fresh, e.TTL = min(e.Fresh, e.Born.Add(ttl)), min(e.TTL, ttl)
+}
+
+// schedule sets when reads of a new entry next have work to do.
+func (c *Cache[K, V]) schedule(key K, e *local.Entry[V]) {
+	e.Recheck = clock.Now().Add(c.cfg.LocalTTL)
+	e.QuietUntil(min(e.Recheck, c.dueAt(key, e)))
+}
+
+// dueAt is when a read of e sets off work to keep it fresh.
+func (c *Cache[K, V]) dueAt(_ K, e *local.Entry[V]) clock.Instant {
+	if e.Absent || e.Lagging {
+		return e.Fresh
+	}
+	return e.Fresh.Add(-time.Duration(float64(e.TTL) * c.cfg.RefreshAhead))
+}
+
+// revalidateUntil is how long e is served at once while it is being reloaded.
+func (c *Cache[K, V]) revalidateUntil(_ K, e *local.Entry[V]) clock.Instant {
+	if c.local.Doubted(e) {
+		return 0
+	}
+	return past(e, c.cfg.StaleWhileRevalidate)
+}
+
+// lastResortUntil is how long e is served when the origin cannot answer at once.
+func (c *Cache[K, V]) lastResortUntil(_ K, e *local.Entry[V]) clock.Instant {
+	if c.local.Doubted(e) {
+		return e.Fresh
+	}
+	return past(e, c.staleWindow())
+}
+
+// whileLoadedElsewhere is how long e is served instead of waiting for another process.
+func (c *Cache[K, V]) whileLoadedElsewhere(key K, e *local.Entry[V]) clock.Instant {
+	return max(e.Fresh, c.revalidateUntil(key, e))
+}
+
+func (c *Cache[K, V]) staleWindow() time.Duration {
+	return max(c.cfg.StaleWhileRevalidate, c.cfg.StaleIfError)
+}
+
+// past is the end of a stale window on e. A not-found has none, and neither has a
+// value that may predate a write.
+func past[V any](e *local.Entry[V], window time.Duration) clock.Instant {
+	if e.Absent || e.Lagging {
+		return e.Fresh
+	}
+	return e.Fresh.Add(window)
+}

@@ -1,0 +1,247 @@
+package levee
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/levee/levee/internal/budget"
+)
+
+// OriginConfig sets up an [Origin].
+type OriginConfig struct {
+	// Name is the same in every process that shares the budget. FleetMaxLoads needs it.
+	Name string
+	// MaxLoads is the most loads at once in this process. The default is
+	// FleetMaxLoads if that is set, and otherwise 32.
+	MaxLoads int
+	// FleetMaxLoads is the most loads at once in all processes together, though each
+	// may always run one. Processes that disagree on it use the lowest.
+	FleetMaxLoads int
+	// Store keeps the fleet's ledger. FleetMaxLoads needs it.
+	Store *Store
+	// Rate is the most loads started per second in this process.
+	Rate float64
+	// MaxQueue is the most loads that wait for a permit. The default is 10,000.
+	// With Off, a load that cannot start at once is shed.
+	MaxQueue int
+	// MaxWait is how long a caller's load waits for a permit. The default is 2 s.
+	// With Off, it waits as long as its callers do.
+	MaxWait time.Duration
+	// Timeout bounds one load. The default is 10 s. A loader that ignores it keeps
+	// its permit until it returns.
+	Timeout time.Duration
+	// BreakAt is the share of recent loads that must fail to open the breaker: of the
+	// last 64, and at least 10. The default is 0.5.
+	BreakAt float64
+	// BreakFor is how long the breaker stays open before one load probes the origin.
+	// The default is 2 s.
+	BreakFor time.Duration
+	// IsFailure says which errors the breaker counts. The default is all. It is not
+	// asked about a not-found or a caller's own cancellation, which never count.
+	IsFailure func(error) bool
+	// Logger is slog.Default() by default.
+	Logger *slog.Logger
+}
+
+func (cfg *OriginConfig) resolve() error {
+	p := &problems{config: "OriginConfig"}
+	setting(p, "FleetMaxLoads", &cfg.FleetMaxLoads, 0, 0)
+	setting(p, "MaxLoads", &cfg.MaxLoads, cmp.Or(cfg.FleetMaxLoads, 32), math.MaxInt32)
+	cfg.FleetMaxLoads, cfg.MaxLoads = min(cfg.FleetMaxLoads, math.MaxInt32), min(cfg.MaxLoads, math.MaxInt32)
+	setting(p, "Rate", &cfg.Rate, 0, 0)
+	setting(p, "MaxQueue", &cfg.MaxQueue, 10_000, 0)
+	setting(p, "MaxWait", &cfg.MaxWait, 2*time.Second, Forever)
+	setting(p, "Timeout", &cfg.Timeout, 10*time.Second, Forever)
+	if cfg.BreakAt > 1 {
+		p.add("BreakAt", "is %v; it must be at most 1", cfg.BreakAt)
+	}
+	setting(p, "BreakAt", &cfg.BreakAt, 0.5, 2)
+	required(p, "BreakFor", &cfg.BreakFor, 2*time.Second)
+	unitGiven(p, "MaxWait", cfg.MaxWait)
+	unitGiven(p, "Timeout", cfg.Timeout)
+	unitGiven(p, "BreakFor", cfg.BreakFor)
+	if cfg.FleetMaxLoads > 0 && cfg.Name == "" {
+		p.add("Name", "is required with FleetMaxLoads")
+	}
+	if cfg.FleetMaxLoads > 0 && cfg.Store == nil {
+		p.add("Store", "is required with FleetMaxLoads")
+	}
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	if cfg.Name != "" {
+		cfg.Logger = cfg.Logger.With("origin", cfg.Name)
+	}
+	return p.err()
+}
+
+// An Origin is one database and its load budget, shared by the caches in front of it.
+type Origin struct {
+	cfg     OriginConfig
+	queue   *budget.Queue
+	breaker *budget.Breaker
+	member  *budget.Member // nil without FleetMaxLoads
+	close   func()
+
+	loads, failures, timeouts             atomic.Uint64
+	shedFull, shedWaited, shedBreakerOpen atomic.Uint64
+}
+
+// loadersOnClose is how long Close waits for loaders that are still running.
+const loadersOnClose = time.Second
+
+// NewOrigin returns an Origin, or an error that names each wrong field.
+func NewOrigin(cfg OriginConfig) (*Origin, error) {
+	if err := cfg.resolve(); err != nil {
+		return nil, err
+	}
+	o := &Origin{cfg: cfg}
+	o.close = sync.OnceFunc(o.shutDown)
+	o.breaker = &budget.Breaker{At: cfg.BreakAt, For: cfg.BreakFor, OnChange: func(open bool) {
+		if open {
+			cfg.Logger.Warn("levee: the origin is failing; its breaker is open")
+		} else {
+			cfg.Logger.Info("levee: the origin has recovered; its breaker is closed")
+		}
+	}}
+	limits := budget.QueueConfig{Limit: cfg.MaxLoads, MaxQueue: cfg.MaxQueue, MaxWait: cfg.MaxWait, Rate: cfg.Rate}
+	if cfg.FleetMaxLoads > 0 {
+		limits.Limit = 0 // until the ledger gives a share
+	}
+	o.queue = budget.NewQueue(limits)
+	if cfg.FleetMaxLoads > 0 {
+		o.member = o.fleet().Join(o.queue, cfg.MaxLoads)
+	}
+	return o, nil
+}
+
+func (o *Origin) fleet() budget.Fleet {
+	s := o.cfg.Store
+	return budget.Fleet{Pipe: s.pipe, Link: s.link, Names: s.names, Origin: o.cfg.Name, Limit: o.cfg.FleetMaxLoads, Log: o.cfg.Logger}
+}
+
+// Do runs fn, which is not cached, under the same budget, breaker and timeout as
+// loads. Inside a loader it borrows the loader's permit.
+//
+// Do returns when ctx ends even if fn does not, so after an error fn may still be
+// running. A panic in fn is returned as an error.
+func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	parent := frameOf(ctx)
+	need := budget.Need{Class: budget.Caller}
+	if lender := parent.lender(o); lender != nil {
+		need.Lenders = []*budget.Permit{lender}
+	}
+	claim, err := o.claim(need)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-claim.Done():
+	case <-ctx.Done():
+		claim.Cancel()
+		return ctx.Err()
+	}
+	permit, err := o.permit(claim)
+	if err != nil {
+		return err
+	}
+	_, err = run(ctx, o, &frame{parent: parent, permit: permit, nested: len(need.Lenders) > 0},
+		func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) })
+	return err
+}
+
+// claim enters the queue, unless the breaker would refuse the load at the end of it.
+func (o *Origin) claim(need budget.Need) (*budget.Claim, error) {
+	if len(need.Lenders) == 0 && o.breaker.Refuses() {
+		return nil, o.shed(budget.ErrOpen)
+	}
+	return o.queue.Claim(need), nil
+}
+
+// permit takes the result of a claim that is done.
+func (o *Origin) permit(claim *budget.Claim) (*budget.Permit, error) {
+	permit, err := claim.Result()
+	if err != nil {
+		return nil, o.shed(err)
+	}
+	return permit, nil
+}
+
+func (o *Origin) shed(reason error) error {
+	switch {
+	case errors.Is(reason, budget.ErrClosed):
+		return ErrClosed
+	case errors.Is(reason, budget.ErrQueueFull):
+		o.shedFull.Add(1)
+	case errors.Is(reason, budget.ErrWaited):
+		o.shedWaited.Add(1)
+	case errors.Is(reason, budget.ErrOpen):
+		o.shedBreakerOpen.Add(1)
+	}
+	return overloaded(reason)
+}
+
+// Close sheds what waits, gives running loads a second to end, and hands this
+// process's permits back to the fleet. Close the Origin's caches first.
+func (o *Origin) Close() error {
+	o.close()
+	return nil
+}
+
+func (o *Origin) shutDown() {
+	select {
+	case <-o.queue.Close():
+	case <-time.After(loadersOnClose):
+	}
+	if o.member != nil {
+		o.member.Leave()
+	}
+}
+
+// OriginStats is a reading of an [Origin] in this process.
+type OriginStats struct {
+	// Limit is how many loads may run now: MaxLoads, or this process's share of FleetMaxLoads.
+	Limit int
+	// Running is how many permits are taken now, and PeakRunning the most there have been.
+	Running, PeakRunning int
+	// Queued is how many loads wait for a permit now.
+	Queued int
+	// FleetLimit is the lowest FleetMaxLoads in the fleet, and Processes how many share
+	// it, as last seen. Both are zero without FleetMaxLoads.
+	FleetLimit, Processes int
+	// BreakerOpen is whether loads are now refused, bar a probe.
+	BreakerOpen bool
+
+	// Loads counts the loader calls and calls of Do that have started.
+	Loads uint64
+	// Failures counts those that the breaker took for failures.
+	Failures uint64
+	// Timeouts counts those that ran past Timeout.
+	Timeouts uint64
+	// These count the loads that were shed, by reason.
+	ShedQueueFull, ShedWaited, ShedBreakerOpen uint64
+	// BreakerOpenings counts the times that the breaker has opened.
+	BreakerOpenings uint64
+}
+
+// Stats reads the Origin's state and counters.
+func (o *Origin) Stats() OriginStats {
+	usage := o.queue.Usage()
+	s := OriginStats{
+		Limit: usage.Limit, Running: usage.Running, PeakRunning: usage.Peak, Queued: usage.Queued,
+		Loads: o.loads.Load(), Failures: o.failures.Load(), Timeouts: o.timeouts.Load(),
+		ShedQueueFull: o.shedFull.Load(), ShedWaited: o.shedWaited.Load(), ShedBreakerOpen: o.shedBreakerOpen.Load(),
+	}
+	s.BreakerOpen, s.BreakerOpenings = o.breaker.State()
+	if o.member != nil {
+		s.Processes, s.FleetLimit = o.member.Fleet()
+	}
+	return s
+}
