@@ -1,0 +1,63 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/mattn/go-isatty"
+	"github.com/spf13/cobra"
+
+	"github.com/levee/levee/internal/drill"
+)
+
+const workerName = "drill-worker"
+
+func drillCommand() *cobra.Command {
+	var opts drill.Options
+	report := &drill.Report{Out: os.Stdout, Err: os.Stderr, Terminal: isatty.IsTerminal(os.Stderr.Fd())}
+	cmd := &cobra.Command{
+		Use:   "drill [scenario...]",
+		Short: "Make a cache fail, and compare strategies side by side",
+		Long: "Make a cache fail in front of a small database, and compare strategies side by side.\n\n" +
+			"Scenarios: " + strings.Join(drill.ScenarioNames(), ", ") + ". With none named, all are run.",
+		Example: `  levee drill
+  levee drill stampede --real
+  levee drill outage --real --freeze --strategy levee --json`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			self, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			opts.Scenarios, opts.Worker = args, []string{self, workerName}
+			err = drill.Run(cmd.Context(), opts, report)
+			return errors.Join(err, report.Close(err == nil))
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&opts.Real, "real", false, "start a scratch redis-server and MariaDB or MySQL in place of the embedded parts")
+	flags.StringVar(&opts.RedisURL, "redis", "", "use your Redis at this `URL` (redis:// or rediss://)")
+	flags.StringVar(&opts.DBURL, "db", "", "use, and overload, your database at this `URL` (mysql:// or postgres://)")
+	flags.StringSliceVar(&opts.Strategies, "strategy", nil, "run only the strategies with these `names`")
+	flags.IntVar(&opts.Rows, "rows", 100_000, "orders in the table")
+	flags.IntVar(&opts.Procs, "procs", 4, "worker processes")
+	flags.IntVar(&opts.Budget, "budget", 5, "loads that levee may run at once, and connections that the drill's database allows")
+	flags.IntVar(&opts.Callers, "callers", 3000, "callers in all processes together, in stampede")
+	flags.IntVar(&opts.Rate, "rate", 1000, "reads a second in all processes together, in avalanche and outage")
+	flags.BoolVar(&opts.Freeze, "freeze", false, "freeze Redis instead of killing it, in outage")
+	flags.BoolVar(&report.JSON, "json", false, "print the rows as one JSON array")
+	return cmd
+}
+
+// workerCommand is what a drill runs in each of its worker processes.
+func workerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    workerName,
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return drill.Work(cmd.Context(), os.Stdin, os.Stdout)
+		},
+	}
+}

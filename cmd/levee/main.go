@@ -1,0 +1,50 @@
+// Command levee reproduces cache failures, and shows what protects a database from them.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/spf13/cobra"
+)
+
+// exitInterrupted is what shells report for Ctrl-C.
+const exitInterrupted = 130
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	logging.Disable() // go-redis would report every failed dial of an outage
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the clean-up
+
+	root := &cobra.Command{
+		Use:           "levee",
+		Short:         "Reproduce cache failures, and see what protects a database from them",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.CompletionOptions.DisableDefaultCmd = true
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	root.AddCommand(drillCommand(), workerCommand())
+
+	err := root.ExecuteContext(ctx)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "levee:", err)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return exitInterrupted
+	case err != nil:
+		return 1
+	}
+	return 0
+}

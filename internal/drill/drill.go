@@ -1,0 +1,82 @@
+// Package drill reproduces the ways in which caches fail, and compares
+// strategies against them.
+//
+// Run is the director. It sets a stage (Redis and a database), and for each
+// strategy of each scenario holds a trial: a new fleet of worker processes
+// plays the scenario and sends back every request and database call that it
+// made. All figures come from those samples, none from levee's own counters.
+package drill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+var errInterrupted = errors.New("interrupted")
+
+// An Observer hears how a run goes.
+type Observer interface {
+	Note(text string)     // a fact that the results should be read with
+	Progress(text string) // what is being done now
+	Finished(Result)
+}
+
+// A Result compares the strategies of one scenario.
+type Result struct {
+	Scenario string
+	Story    string // what was done, in a sentence
+	Rows     []Row
+}
+
+// Run plays the scenarios. It removes all that it made before it returns, also
+// when ctx ends.
+func Run(ctx context.Context, opts Options, observer Observer) (err error) {
+	if err := opts.validate(); err != nil {
+		return err
+	}
+	s := &stage{opts: opts, observer: observer}
+	defer func() {
+		if ctx.Err() != nil {
+			err = errInterrupted // whatever failed, failed because of that
+		}
+		observer.Progress("cleaning up")
+		err = errors.Join(err, s.close())
+	}()
+	if err := s.open(ctx); err != nil {
+		return err
+	}
+	for _, sc := range opts.scenarios() {
+		result, err := s.compare(ctx, sc)
+		if err != nil {
+			return err
+		}
+		if len(result.Rows) > 0 {
+			observer.Finished(result)
+		}
+	}
+	return nil
+}
+
+func (s *stage) compare(ctx context.Context, sc *scenario) (Result, error) {
+	result := Result{Scenario: sc.name, Story: sc.story(s.opts.Shape, s.table)}
+	for _, st := range s.opts.strategies(sc) {
+		if st.needsZooKeeper {
+			err := s.openZooKeeper(ctx)
+			if ctx.Err() != nil {
+				return result, ctx.Err()
+			}
+			if err != nil {
+				s.observer.Note(fmt.Sprintf("Strategy %s is left out: %v.", st.name, err))
+				continue
+			}
+		}
+		s.observer.Progress(sc.name + ": " + st.name)
+		row, err := s.try(ctx, sc, st)
+		if err != nil {
+			return result, fmt.Errorf("%s with %s: %w", sc.name, st.name, err)
+		}
+		result.Rows = append(result.Rows, row)
+	}
+	return result, nil
+}

@@ -1,0 +1,159 @@
+package drill_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
+
+	"github.com/levee/levee/internal/drill"
+	"github.com/levee/levee/internal/testserver"
+)
+
+const workerArg = "work"
+
+// TestMain lets the test binary be its own worker.
+func TestMain(m *testing.M) {
+	logging.Disable()
+	if slices.Equal(os.Args[1:], []string{workerArg}) {
+		if err := drill.Work(context.Background(), os.Stdin, os.Stdout); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	// Workers are killed, so a race in one would otherwise go unheard.
+	if err := os.Setenv("GORACE", "halt_on_error=1"); err != nil {
+		log.Fatal(err)
+	}
+	goleak.VerifyTestMain(m)
+}
+
+// small is light enough for the race detector on two cores.
+func small(scenario string, strategies ...string) drill.Options {
+	return drill.Options{
+		Scenarios:  []string{scenario},
+		Strategies: strategies,
+		Shape:      drill.Shape{Rows: 200, Procs: 4, Callers: 202, Rate: 100, Budget: testserver.MaxConnections},
+		Worker:     []string{os.Args[0], workerArg},
+	}
+}
+
+// onRealServers asks for servers that the drill starts itself.
+func onRealServers(t *testing.T, opts drill.Options) drill.Options {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs real servers")
+	}
+	opts.Real = true
+	return opts
+}
+
+// rows is an Observer that keeps the rows by strategy.
+type rows map[string]drill.Row
+
+func (rows) Note(string)     {}
+func (rows) Progress(string) {}
+
+func (r rows) Finished(result drill.Result) {
+	for _, row := range result.Rows {
+		r[row.Strategy] = row
+	}
+}
+
+func run(t *testing.T, opts drill.Options) rows {
+	t.Helper()
+	got := rows{}
+	if err := drill.Run(t.Context(), opts, got); err != nil {
+		t.Fatal(err)
+	}
+	return got
+}
+
+func (r rows) expect(t *testing.T, strategy, what string, holds func(drill.Row) bool) {
+	t.Helper()
+	if row, ok := r[strategy]; !ok || !holds(row) {
+		t.Errorf("%s: want %s, got %+v", strategy, what, row)
+	}
+}
+
+func (r rows) expectProtected(t *testing.T, requests int) {
+	t.Helper()
+	r.expect(t, "levee", fmt.Sprint(requests, " answers, and loads within the budget"), func(row drill.Row) bool {
+		return row.Requests == requests && row.Errors == 0 && row.OriginLoads > 0 && row.PeakLoads <= testserver.MaxConnections
+	})
+}
+
+func TestStampede(t *testing.T) {
+	opts := onRealServers(t, small("stampede"))
+	opts.Rows = 200_000 // so that the callers arrive within one load
+	got := run(t, opts)
+	got.expect(t, "none", "the server's refusal", func(row drill.Row) bool {
+		return row.PeakLoads > opts.Budget && strings.Contains(row.TopError, "connections")
+	})
+	got.expect(t, "local-lock", "at most one load a process", func(row drill.Row) bool {
+		return row.Errors == 0 && row.OriginLoads >= 1 && row.OriginLoads <= opts.Procs
+	})
+	for _, strategy := range []string{"lease", "stale", "zookeeper", "levee"} {
+		got.expect(t, strategy, "every caller answered by one load", func(row drill.Row) bool {
+			return row.Requests == opts.Callers && row.Errors == 0 && row.OriginLoads == 1
+		})
+	}
+	got.expect(t, "stale", "stale reads", func(row drill.Row) bool { return row.StaleReads > 0 })
+	got.expect(t, "lease", "no stale reads", func(row drill.Row) bool { return row.StaleReads == 0 })
+}
+
+func TestAvalanche(t *testing.T) {
+	t.Parallel()
+	got := run(t, onRealServers(t, small("avalanche", "jitter", "budget", "levee")))
+	got.expectProtected(t, 300)
+	for _, strategy := range []string{"jitter", "budget"} {
+		got.expect(t, strategy, "reloads", func(row drill.Row) bool { return row.Requests == 300 && row.OriginLoads > 0 })
+	}
+}
+
+func TestOutageOfAKilledRedis(t *testing.T) {
+	t.Parallel()
+	got := run(t, onRealServers(t, small("outage")))
+	got.expectProtected(t, 900)
+	got.expect(t, "none", "a load for each read in the outage", func(row drill.Row) bool { return row.OriginLoads > 400 })
+}
+
+func TestOutageLeavesTheUsersRedisAlone(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t, "--requirepass", "secret")
+	client := server.Client()
+	if err := client.Set(t.Context(), "levee:theirs", 1, 0).Err(); err != nil {
+		t.Fatal(err)
+	}
+	opts := small("outage", "none")
+	opts.RedisURL, opts.Freeze = "redis://:secret@"+server.Addr(), true
+	run(t, opts).expect(t, "none", "a load for each read in the outage", func(row drill.Row) bool { return row.OriginLoads > 400 })
+	if keys, err := client.Keys(t.Context(), "*").Result(); !slices.Equal(keys, []string{"levee:theirs"}) {
+		t.Errorf("keys afterwards: %v, %v", keys, err)
+	}
+}
+
+func TestRaceOnPostgres(t *testing.T) {
+	t.Parallel()
+	opts := small("race")
+	opts.RedisURL, opts.DBURL = testserver.Redis(t).URL(), testserver.Postgres(t).AdminURL()
+	got := run(t, opts)
+	got.expectProtected(t, 128)
+	got.expect(t, "none", "stale keys", func(row drill.Row) bool { return *row.StaleKeys > 0 })
+	got.expect(t, "levee", "no stale key", func(row drill.Row) bool { return *row.StaleKeys == 0 })
+}
+
+func TestWorkerThatDiesIsReportedWithItsLastWords(t *testing.T) {
+	opts := small("stampede", "none")
+	opts.Worker = []string{os.Args[0], "-no-such-flag"}
+	err := drill.Run(t.Context(), opts, rows{})
+	if err == nil || !strings.Contains(err.Error(), "no-such-flag") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,132 @@
+package drill
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/levee/levee/internal/drill/orders"
+)
+
+// Options mirror the flags of the drill command, which their errors name.
+type Options struct {
+	Scenarios  []string // none: all
+	Strategies []string // none: all
+	Shape
+
+	Real     bool // start real servers for what has no URL
+	RedisURL string
+	DBURL    string
+
+	// Worker is the command line of a program that calls Work.
+	Worker []string
+}
+
+// Shape is the size and kind of the trouble.
+type Shape struct {
+	Rows    int
+	Procs   int
+	Callers int  // in a burst
+	Rate    int  // reads a second in steady traffic
+	Budget  int  // levee's FleetMaxLoads, and the connection limit of a database that the drill starts
+	Freeze  bool // Redis hangs instead of dying
+}
+
+func (o Options) validate() error {
+	for _, flag := range []struct {
+		name       string
+		value, max int
+	}{
+		{"rows", o.Rows, 100_000_000},
+		{"procs", o.Procs, 64},
+		{"callers", o.Callers, 100_000},
+		{"rate", o.Rate, 100_000},
+		{"budget", o.Budget, 100},
+	} {
+		if flag.value < 1 || flag.value > flag.max {
+			return fmt.Errorf("--%s is %d, and must be from 1 to %d", flag.name, flag.value, flag.max)
+		}
+	}
+	if err := checkNames("scenario", o.Scenarios, ScenarioNames()); err != nil {
+		return err
+	}
+	if err := checkNames("strategy", o.Strategies, strategyNames(o.scenarios())); err != nil {
+		return err
+	}
+	if err := checkRedisURL(o.RedisURL); err != nil {
+		return fmt.Errorf("--redis: %w", err)
+	}
+	if err := checkDBURL(o.DBURL); err != nil {
+		return fmt.Errorf("--db: %w", err)
+	}
+	return nil
+}
+
+func checkNames(kind string, given, known []string) error {
+	for _, name := range given {
+		if slices.Contains(known, name) {
+			continue
+		}
+		if strings.ContainsAny(name, ":@") { // may hold a password
+			return fmt.Errorf("an address is no %s: put it after --redis or --db", kind)
+		}
+		return fmt.Errorf("unknown %s %q: choose from %s", kind, name, strings.Join(known, ", "))
+	}
+	return nil
+}
+
+// checkURL passes on no parser's error, since those quote the password. It also
+// refuses a URL whose password would be taken for a host or path, and shown as one.
+func checkURL(raw string) error {
+	u, err := url.Parse(raw)
+	if err != nil || u.Fragment != "" || strings.Contains(u.Path, "@") || u.User == nil && strings.Contains(raw, "@") {
+		return errors.New("not a URL like scheme://user:password@host:port/database; percent-encode any of @ / ? # % in the password")
+	}
+	return nil
+}
+
+func checkRedisURL(raw string) error {
+	if raw == "" {
+		return nil
+	}
+	if !strings.HasPrefix(raw, "redis://") && !strings.HasPrefix(raw, "rediss://") {
+		return errors.New("the URL must start with redis:// or rediss://, and name a single server")
+	}
+	if err := checkURL(raw); err != nil {
+		return err
+	}
+	if _, err := redis.ParseURL(raw); err != nil {
+		return errors.New("the URL's database number or one of its parameters is wrong")
+	}
+	return nil
+}
+
+func checkDBURL(raw string) error {
+	if raw == "" {
+		return nil
+	}
+	if err := checkURL(raw); err != nil {
+		return err
+	}
+	client, err := orders.Table{Source: orders.Source{URL: raw}}.Open()
+	if err != nil {
+		return err
+	}
+	return client.Close()
+}
+
+func (o Options) scenarios() []*scenario {
+	return slices.DeleteFunc(slices.Clone(scenarios), func(sc *scenario) bool { return !chosen(o.Scenarios, sc.name) })
+}
+
+func (o Options) strategies(sc *scenario) []strategy {
+	return slices.DeleteFunc(slices.Clone(sc.strategies), func(st strategy) bool { return !chosen(o.Strategies, st.name) })
+}
+
+func chosen(choice []string, name string) bool {
+	return len(choice) == 0 || slices.Contains(choice, name)
+}

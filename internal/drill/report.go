@@ -1,0 +1,95 @@
+package drill
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+)
+
+// A Report is the Observer that prints a run.
+type Report struct {
+	Out      io.Writer
+	Err      io.Writer
+	JSON     bool // Out gets one array of rows from Close and nothing else; notes go to Err
+	Terminal bool // Err can show a line of progress
+
+	rows   []Row
+	status string // the progress now on the screen
+}
+
+// Note prints a line of text.
+func (r *Report) Note(text string) {
+	r.Progress("")
+	if r.JSON {
+		fmt.Fprintln(r.Err, text)
+	} else {
+		fmt.Fprintln(r.Out, text)
+	}
+}
+
+// Progress replaces the line of progress.
+func (r *Report) Progress(text string) {
+	if !r.Terminal {
+		return
+	}
+	if text != "" {
+		text += " ..."
+	}
+	fmt.Fprintf(r.Err, "\r%s\r%s", strings.Repeat(" ", len(r.status)), text)
+	r.status = text
+}
+
+// Finished prints a scenario's table, or keeps its rows for the array.
+func (r *Report) Finished(result Result) {
+	r.Progress("")
+	r.rows = append(r.rows, result.Rows...)
+	if !r.JSON {
+		printTable(r.Out, result)
+	}
+}
+
+// Close ends the output. complete says whether the run succeeded: the array of
+// one that did not is withheld, so that nobody takes it for the whole.
+func (r *Report) Close(complete bool) error {
+	r.Progress("")
+	if !r.JSON || !complete {
+		return nil
+	}
+	encoder := json.NewEncoder(r.Out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(append([]Row{}, r.rows...)) // never null
+}
+
+func printTable(out io.Writer, result Result) {
+	fmt.Fprintf(out, "\n%s: %s\n\n", result.Scenario, result.Story)
+
+	// The writer aligns all columns one way, so names are padded to stay on the left.
+	width := len("strategy")
+	for _, row := range result.Rows {
+		width = max(width, len(row.Strategy))
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintf(table, "%-*s\trequests\terrors\tstale reads\tloads\tpeak loads\tp50 ms\tp99 ms\t", width, "strategy")
+	if result.Rows[0].StaleKeys != nil {
+		fmt.Fprint(table, "stale keys\t")
+	}
+	for _, row := range result.Rows {
+		fmt.Fprintf(table, "\n%-*s\t%d\t%d\t%d\t%d\t%d\t%.1f\t%.1f\t", width, row.Strategy,
+			row.Requests, row.Errors, row.StaleReads, row.OriginLoads, row.PeakLoads, row.P50, row.P99)
+		if row.StaleKeys != nil {
+			fmt.Fprintf(table, "%d\t", *row.StaleKeys)
+		}
+	}
+	fmt.Fprintln(table)
+	table.Flush()
+
+	gap := "\n"
+	for _, row := range result.Rows {
+		if row.TopError != "" {
+			fmt.Fprintf(out, "%s  %s, %d of %d errors: %s\n", gap, row.Strategy, row.TopErrorCount, row.Errors, row.TopError)
+			gap = ""
+		}
+	}
+}

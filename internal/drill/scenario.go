@@ -1,0 +1,69 @@
+package drill
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/levee/levee/internal/drill/orders"
+)
+
+// scenarios are in the order in which they are played. Each has its own file.
+var scenarios = []*scenario{&stampede, &avalanche, &outage, &race}
+
+// A scenario is one way in which a cache fails. Only play is measured.
+type scenario struct {
+	name       string
+	story      func(Shape, orders.Table) string
+	strategies []strategy
+	ttl        time.Duration
+
+	// Every worker runs these. A step starts once all have ended the one before.
+	prepare []step
+	pause   time.Duration // between prepare and play
+	play    func(ctx context.Context, w *worker, start time.Time)
+
+	// redisDown, if set, is when Redis is away during play. It comes back empty.
+	redisDown *span
+
+	// audit, if set, names the keys to compare with the database after play.
+	audit func(Shape) []string
+}
+
+type step func(context.Context, *worker) error
+
+// A span is a stretch of time, counted from the start of play.
+type span struct{ From, To time.Duration }
+
+// ScenarioNames lists what Options.Scenarios may hold.
+func ScenarioNames() []string {
+	var names []string
+	for _, sc := range scenarios {
+		names = append(names, sc.name)
+	}
+	return names
+}
+
+func strategyNames(of []*scenario) []string {
+	var names []string
+	for _, sc := range of {
+		for _, st := range sc.strategies {
+			if !slices.Contains(names, st.name) {
+				names = append(names, st.name)
+			}
+		}
+	}
+	return names
+}
+
+func lookUp(scenarioName, strategyName string) (*scenario, strategy, error) {
+	for _, sc := range scenarios {
+		for _, st := range sc.strategies {
+			if sc.name == scenarioName && st.name == strategyName {
+				return sc, st, nil
+			}
+		}
+	}
+	return nil, strategy{}, fmt.Errorf("no scenario %q with a strategy %q", scenarioName, strategyName)
+}

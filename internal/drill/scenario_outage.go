@@ -1,0 +1,38 @@
+package drill
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/levee/levee/internal/drill/orders"
+)
+
+// The keys are few enough for the database to reload each once a TTL, so the
+// trouble comes from the outage and not from the workload.
+const (
+	outageKeys   = 200
+	outageTTL    = 4 * time.Second
+	outageLength = 9 * time.Second
+)
+
+var outageSpan = span{From: time.Second, To: 6 * time.Second}
+
+var outage = scenario{
+	name: "outage",
+	story: func(s Shape, t orders.Table) string {
+		fault := "killed"
+		if s.Freeze {
+			fault = "frozen"
+		}
+		return fmt.Sprintf("%d warm keys with a TTL of %v are read %d times a second for %v. Redis is %s at %v and is back, empty, at %v.",
+			min(outageKeys, t.Users()), outageTTL, s.Rate, outageLength, fault, outageSpan.From, outageSpan.To)
+	},
+	strategies: []strategy{unprotected, recommended},
+	ttl:        outageTTL,
+	prepare:    []step{fill(outageKeys), warm(outageKeys)},
+	play: func(ctx context.Context, w *worker, start time.Time) {
+		w.steady(ctx, start, outageLength, w.zipf(outageKeys))
+	},
+	redisDown: &outageSpan,
+}

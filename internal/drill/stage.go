@@ -1,0 +1,103 @@
+package drill
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/levee/levee/internal/drill/orders"
+	"github.com/levee/levee/internal/scratch"
+)
+
+const (
+	connectTimeout = 10 * time.Second
+	cleanUpTimeout = 30 * time.Second
+)
+
+// A stage is the servers of a run.
+type stage struct {
+	opts     Options
+	observer Observer
+	cleanUps []func(context.Context) error
+
+	prefix      string // of every Redis key of this run
+	redis       redisTarget
+	redisAdmin  *redis.Client
+	redisServer *scratch.Redis // nil unless the drill started it
+
+	table      orders.Table // through the account whose connections are limited
+	adminTable orders.Table
+
+	zooKeeper string
+}
+
+func (s *stage) open(ctx context.Context) error {
+	run := strings.ToLower(rand.Text()[:10])
+	s.prefix = "levee-drill-" + run
+
+	s.observer.Progress("starting the servers")
+	redisNote, err := s.openRedis(ctx)
+	if err != nil {
+		return err
+	}
+	databaseNote, err := s.openDatabase(ctx, "levee_drill_"+run)
+	if err != nil {
+		return err
+	}
+	s.observer.Note("Redis:    " + redisNote)
+	s.observer.Note("Database: " + databaseNote)
+	s.observer.Note(fmt.Sprintf("Load:     SUM(price) over %d orders, from %d processes; levee's budget is %d",
+		s.opts.Rows, s.opts.Procs, s.opts.Budget))
+	if !s.opts.Real && (s.opts.RedisURL == "" || s.opts.DBURL == "") {
+		s.observer.Note("Embedded parts only stand in for servers. Add --real to start real ones.")
+	}
+	if s.opts.Procs > s.opts.Budget {
+		s.observer.Note("There are more processes than the budget, and levee lets each run one load.")
+	}
+	return nil
+}
+
+func (s *stage) openZooKeeper(ctx context.Context) error {
+	if s.zooKeeper != "" {
+		return nil
+	}
+	s.observer.Progress("starting ZooKeeper")
+	server, err := scratch.StartZooKeeper(ctx)
+	if err != nil {
+		return err
+	}
+	s.closeLater(server.Close)
+	s.zooKeeper = server.Addr()
+	return nil
+}
+
+func (s *stage) closeLater(f func() error) {
+	s.cleanUps = append(s.cleanUps, func(context.Context) error { return f() })
+}
+
+// close has its own time, since the run's context may be why it is called.
+func (s *stage) close() (err error) {
+	for _, cleanUp := range slices.Backward(s.cleanUps) {
+		ctx, cancel := context.WithTimeout(context.Background(), cleanUpTimeout)
+		err = errors.Join(err, cleanUp(ctx))
+		cancel()
+	}
+	return err
+}
+
+// retry calls f until it succeeds, for at most connectTimeout.
+func retry(ctx context.Context, f func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	for {
+		if err := f(); err == nil || !sleep(ctx, 50*time.Millisecond) {
+			return err
+		}
+	}
+}

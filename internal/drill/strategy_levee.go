@@ -1,0 +1,95 @@
+package drill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/levee/levee"
+	"github.com/levee/levee/internal/drill/orders"
+	"github.com/levee/levee/zklock"
+)
+
+type leveeConfig = levee.Config[string, orders.Cents]
+
+// A setting turns a protection on or off.
+type setting func(context.Context, *worker, *leveeConfig) error
+
+// sharesSettle is how long a new fleet takes to hand out its whole budget.
+const sharesSettle = 2 * time.Second
+
+var quiet = slog.New(slog.DiscardHandler)
+
+func leveeWith(settings ...setting) func(context.Context, *worker) (cache, error) {
+	return func(ctx context.Context, w *worker) (cache, error) {
+		store, err := levee.NewStore(w.redis, levee.StoreConfig{Prefix: w.Prefix, Timeout: redisTimeout, Logger: quiet})
+		if err != nil {
+			return nil, err
+		}
+		cfg := leveeConfig{Name: "order-total", Load: w.load, Store: store, TTL: w.scenario.ttl, Logger: quiet}
+		for _, apply := range settings {
+			if err := apply(ctx, w, &cfg); err != nil {
+				return nil, err
+			}
+		}
+		c, err := levee.New(cfg)
+		if err != nil {
+			return nil, err
+		}
+		return leveeCache{c}, c.WaitSynced(ctx)
+	}
+}
+
+// fleetBudget waits for the worker's share, since a drill is about a fleet that is already running.
+func fleetBudget(ctx context.Context, w *worker, cfg *leveeConfig) (err error) {
+	cfg.Origin, err = levee.NewOrigin(levee.OriginConfig{Name: "orders", FleetMaxLoads: w.Budget, Store: cfg.Store, Logger: quiet})
+	if err != nil {
+		return err
+	}
+	w.share = func() int { return cfg.Origin.Stats().Limit }
+	sleep(ctx, sharesSettle)
+	return retry(ctx, func() error {
+		if stats := cfg.Origin.Stats(); stats.Processes != w.Procs || stats.Limit == 0 {
+			return fmt.Errorf("the budget is shared by %d of %d processes, and this one has %d", stats.Processes, w.Procs, stats.Limit)
+		}
+		return nil
+	})
+}
+
+func lockInZooKeeper(ctx context.Context, w *worker, cfg *leveeConfig) error {
+	locker, err := zklock.Open(zklock.Config{Servers: []string{w.ZooKeeper}, Root: "/" + w.Prefix, Logger: quiet})
+	if err != nil {
+		return err
+	}
+	cfg.Locker = locker
+	// levee would go on without a lock that does not work, and the row would not show it.
+	return retry(ctx, func() error {
+		unlock, err := locker.Lock(ctx, "probe")
+		if err == nil {
+			unlock()
+		}
+		return err
+	})
+}
+
+type leveeCache struct {
+	*levee.Cache[string, orders.Cents]
+}
+
+func (c leveeCache) get(ctx context.Context, user string) (answer, error) {
+	result, err := c.Lookup(ctx, user)
+	return answer{total: result.Value, stale: result.Stale}, err
+}
+
+func (c leveeCache) set(ctx context.Context, user string, total orders.Cents) error {
+	return c.Set(ctx, user, total)
+}
+
+func (c leveeCache) invalidate(ctx context.Context, user string) error {
+	if err := c.Invalidate(ctx, user); !errors.Is(err, levee.ErrDeferred) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package drill
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/levee/levee/internal/drill/orders"
+)
+
+// cueTime lets every worker get its command and line its callers up before play starts.
+const cueTime = 100 * time.Millisecond
+
+// A recording is all that a fleet did in one trial.
+type recording struct {
+	samples
+	served []map[string]orders.Cents // by each worker in the audit
+}
+
+// try holds the trial of one strategy in one scenario. New processes, a new key
+// prefix and a table that is reset keep it apart from the other trials.
+func (s *stage) try(ctx context.Context, sc *scenario, st strategy) (Row, error) {
+	rec, err := s.record(ctx, sc, st)
+	if err != nil {
+		return Row{}, err
+	}
+	row := summarize(rec.samples)
+	row.Scenario, row.Strategy = sc.name, st.name
+	err = s.asAdmin(ctx, func(admin *orders.Client) error {
+		if sc.audit != nil {
+			truth, err := admin.Totals(ctx)
+			if err != nil {
+				return err
+			}
+			row.StaleKeys = new(countStale(rec.served, truth))
+		}
+		return admin.Reset(ctx)
+	})
+	return row, err
+}
+
+func (s *stage) record(ctx context.Context, sc *scenario, st strategy) (rec recording, err error) {
+	b := s.brief(sc, st)
+	var fault redisFault
+	if sc.redisDown != nil {
+		if fault, err = s.redisFault(&b.Redis); err != nil {
+			return rec, err
+		}
+		defer func() { err = errors.Join(err, fault.Close()) }()
+	}
+	f, err := startFleet(s.opts.Worker, s.opts.Procs)
+	if err != nil {
+		return rec, err
+	}
+	defer f.kill()
+	if err := f.prepare(ctx, sc, b); err != nil {
+		return rec, err
+	}
+	if rec.samples, err = f.play(ctx, sc, fault); err != nil || sc.audit == nil {
+		return rec, err
+	}
+	rec.served, err = f.audit(ctx)
+	return rec, err
+}
+
+func (s *stage) brief(sc *scenario, st strategy) brief {
+	return brief{
+		Shape:      s.opts.Shape,
+		Scenario:   sc.name,
+		Strategy:   st.name,
+		Prefix:     fmt.Sprintf("%s-%s-%s", s.prefix, sc.name, st.name),
+		Redis:      s.redis,
+		Table:      s.table,
+		AdminTable: s.adminTable,
+		ZooKeeper:  s.zooKeeper,
+	}
+}
+
+func (f fleet) prepare(ctx context.Context, sc *scenario, b brief) error {
+	_, err := f.ask(ctx, command{Action: actionOpen, Brief: b})
+	for step := 0; err == nil && step < len(sc.prepare); step++ {
+		_, err = f.ask(ctx, command{Action: actionPrepare, Step: step})
+	}
+	return err
+}
+
+func (f fleet) play(ctx context.Context, sc *scenario, fault redisFault) (all samples, err error) {
+	start := time.Now().Add(max(sc.pause, cueTime))
+	group, ctx := errgroup.WithContext(ctx)
+	if sc.redisDown != nil {
+		group.Go(func() error { return inflict(ctx, fault, start, *sc.redisDown) })
+	}
+	group.Go(func() error {
+		replies, err := f.ask(ctx, command{Action: actionPlay, Start: start})
+		for _, r := range replies {
+			all.Requests = append(all.Requests, r.Samples.Requests...)
+			all.Loads = append(all.Loads, r.Samples.Loads...)
+		}
+		return err
+	})
+	err = group.Wait()
+	return all, err
+}
+
+func (f fleet) audit(ctx context.Context) (served []map[string]orders.Cents, err error) {
+	replies, err := f.ask(ctx, command{Action: actionAudit})
+	for _, r := range replies {
+		served = append(served, r.Served)
+	}
+	return served, err
+}
