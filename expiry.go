@@ -27,7 +27,7 @@ func (c *Cache[K, V]) newEntry(key K, value V, absent bool, born, lagEnd clock.I
 		}
 	}
 	if ttl = max(ttl, 0); ttl != Forever {
-		ttl -= time.Duration(float64(ttl) * c.cfg.Jitter * rand.Float64()) //nolint:gosec // Only spreads expiry.
+		ttl -= time.Duration(float64(ttl) * c.cfg.Jitter * rand.Float64())
 	}
 	e := &local.Entry[V]{Value: value, Absent: absent, Born: born, Fresh: born.Add(ttl), TTL: ttl}
 	if born < lagEnd {

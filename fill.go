@@ -95,7 +95,7 @@ func (c *Cache[K, V]) encode(e *local.Entry[V]) ([]byte, error) {
 		c.logUnstorable.Do(func() { c.cfg.Logger.Warn("levee: a value cannot be stored, so each process loads it", "error", err) })
 		return nil, err
 	}
-	e.Size = uint32(len(data)) //nolint:gosec // At most MaxValue.
+	e.Size = uint32(len(data))
 	return data, nil
 }
 
@@ -115,7 +115,7 @@ func (c *Cache[K, V]) decode(key K, v record.Value) (*local.Entry[V], error) {
 		if e.Value, err = safely("the Codec", func() (V, error) { return c.cfg.Codec.Unmarshal(v.Data) }); err != nil {
 			return nil, err
 		}
-		e.Size = uint32(min(len(v.Data), record.MaxValue)) //nolint:gosec // Bounded here.
+		e.Size = uint32(min(len(v.Data), record.MaxValue))
 	}
 	c.holdToOwnTTL(e)
 	c.schedule(key, e)

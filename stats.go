@@ -117,6 +117,6 @@ type counters struct {
 // end counts a read on the stripe of its goroutine, told by its stack's address.
 func (n *counters) end(e end) {
 	var onStack byte
-	stack := uint64(uintptr(unsafe.Pointer(&onStack))) >> 11 //nolint:gosec // Only hashed.
+	stack := uint64(uintptr(unsafe.Pointer(&onStack))) >> 11
 	n.stripes[stack*0x9E3779B97F4A7C15>>(64-stripeBits)].ends[e].Add(1)
 }

@@ -135,7 +135,7 @@ func writeContext(ctx context.Context) context.Context {
 
 // wrote counts n writes, and words the failure of any to reach Redis.
 func (c *Cache[K, V]) wrote(n int, failure error) error {
-	c.count.writes.Add(uint64(n)) //nolint:gosec // A length.
+	c.count.writes.Add(uint64(n))
 	switch {
 	case failure == nil:
 		return nil

@@ -228,7 +228,7 @@ func (f *Flight[K, V]) Poll(wake chan<- struct{}) Status {
 	s := Status{Signalled: f.signalled, MayCommit: f.mayCommit(), Failures: f.failures, Abandoned: !f.kept}
 	for class, n := range f.callers {
 		if n > 0 {
-			s.Abandoned, s.Need.Class = false, budget.Class(class) //nolint:gosec // An index of callers.
+			s.Abandoned, s.Need.Class = false, budget.Class(class)
 		}
 	}
 	s.Need.Lenders = slices.Clone(f.lenders)

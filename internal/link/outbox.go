@@ -46,7 +46,7 @@ func (o *outbox) len() int { return int(o.size.Load()) }
 
 // unlock publishes the size.
 func (o *outbox) unlock() {
-	o.size.Store(int64(len(o.waiting)) + int64(min(o.all, 1))) //nolint:gosec // At most 1.
+	o.size.Store(int64(len(o.waiting)) + int64(min(o.all, 1)))
 	o.mu.Unlock()
 }
 

@@ -38,7 +38,7 @@ func (l *Link) subscribe(answered []beat) error {
 	}
 	l.sub = s
 	go func() {
-		s.err = l.listen(ctx, s, answered[rand.N(len(answered))].shard) //nolint:gosec // Only spreads load.
+		s.err = l.listen(ctx, s, answered[rand.N(len(answered))].shard)
 		s.dead.Store(true)
 		close(s.ended)
 		if l.proven.Load() == s {

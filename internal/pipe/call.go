@@ -2,7 +2,7 @@ package pipe
 
 import (
 	"context"
-	"crypto/sha1" //nolint:gosec // Redis names scripts by their SHA-1.
+	"crypto/sha1"
 	"encoding/hex"
 	"fmt"
 
@@ -41,7 +41,7 @@ type Script struct {
 
 // NewScript returns the script with the given source.
 func NewScript(source string) *Script {
-	sum := sha1.Sum([]byte(source)) //nolint:gosec // As above.
+	sum := sha1.Sum([]byte(source))
 	return &Script{source: source, sha: hex.EncodeToString(sum[:])}
 }
 

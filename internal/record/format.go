@@ -82,7 +82,7 @@ func parse(head, data string, a clock.Anchor) (Value, error) {
 	}
 	// A codec may keep or change the bytes that it is given, so they are a copy.
 	v := Value{Data: []byte(data)}
-	covered := unsafe.Slice(unsafe.StringData(head), strings.LastIndexByte(head, ' ')) //nolint:gosec // Only read.
+	covered := unsafe.Slice(unsafe.StringData(head), strings.LastIndexByte(head, ' ')) // only read
 	if n[6] != int64(checksum(covered, v.Data)) {
 		return Value{}, ErrUnreadable
 	}
