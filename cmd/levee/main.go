@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
@@ -15,6 +16,10 @@ import (
 // exitInterrupted is what shells report for Ctrl-C.
 const exitInterrupted = 130
 
+// signalEcho is how long a further signal counts as the same one. timeout(1), for
+// one, signals both the process and its group.
+const signalEcho = time.Second
+
 func main() { os.Exit(run()) }
 
 func run() int {
@@ -22,7 +27,12 @@ func run() int {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the clean-up
+	// A second Ctrl-C does not wait for the clean-up.
+	context.AfterFunc(ctx, func() { time.AfterFunc(signalEcho, stop) })
+
+	// Printing to a closed pipe, as in "levee drill | head", would end the process
+	// with no clean-up. It cannot count as an interrupt, since sockets raise it too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	root := &cobra.Command{
 		Use:           "levee",

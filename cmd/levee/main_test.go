@@ -160,6 +160,16 @@ func TestCtrlCRemovesTheScratchServers(t *testing.T) {
 	interrupt(t, cmd)
 }
 
+func TestClosedOutputDoesNotSkipTheCleanUp(t *testing.T) {
+	reader, writer, err := os.Pipe()
+	must(t, err)
+	defer writer.Close()
+	must(t, reader.Close())
+	cmd := command(t, "drill", "stampede", "--strategy", "lease", "--rows", "100", "--callers", "1", "--procs", "1")
+	cmd.Stdout = writer
+	must(t, cmd.Run())
+}
+
 func interrupt(t *testing.T, cmd *exec.Cmd) {
 	t.Helper()
 	must(t, cmd.Process.Signal(os.Interrupt))
