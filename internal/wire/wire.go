@@ -39,14 +39,17 @@ func Escape(name string) string { return url.QueryEscape(name) }
 // Cache is the names of one cache.
 type Cache struct {
 	Names
-	Name    string // escaped
-	records string
+	Name string // escaped
+	// FilterKeys are those of the filter, its scan and its upload, on one Cluster slot.
+	FilterKeys []string
+	records    string
 }
 
 // Cache returns the names of the cache with the given name.
 func (n Names) Cache(name string) Cache {
 	name = Escape(name)
-	return Cache{Names: n, Name: name, records: n.Prefix + ":record:" + name + ":"}
+	filter := n.Prefix + ":filter:{" + name + "}"
+	return Cache{Names: n, Name: name, FilterKeys: []string{filter, filter + ":scan", filter + ":upload"}, records: n.Prefix + ":record:" + name + ":"}
 }
 
 // Record is the key of one cache key's record.
@@ -54,6 +57,9 @@ func (c Cache) Record(id string) string { return c.records + id }
 
 // Generation is the key of the cache's generation.
 func (c Cache) Generation() string { return c.Prefix + ":generation:" + c.Name }
+
+// HotKeys is the key of the board on which processes post the cache's hot keys.
+func (c Cache) HotKeys() string { return c.Prefix + ":hot:" + c.Name }
 
 // Message renders a message about the cache.
 func (c Cache) Message(kind Kind, body string) string {
@@ -69,6 +75,8 @@ const (
 	Released Kind = "r" // a lease that someone waits for has ended; the key
 	Failed   Kind = "x" // the same, and its load failed; the key
 	Raised   Kind = "g" // the generation went up; the new one
+	Added    Kind = "a" // a written key is now in the fleet's filter; the key
+	Built    Kind = "f" // there is a new filter to download; nothing
 	Members  Kind = "m" // a process joined or left an origin's ledger; nothing
 )
 

@@ -1,0 +1,118 @@
+package filter
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/levee/levee/internal/clock"
+)
+
+const (
+	minKeys = 1024
+	// A filter has room for a quarter more keys than were scanned.
+	headroom = 1.25
+	// blockLen is how many digests are kept together. One slice would be copied as it grew.
+	blockLen = 1 << 14
+
+	firstRetry = time.Second
+	lastRetry  = 5 * time.Minute
+)
+
+// Run keeps the filter of a cache that has no Redis, until ctx ends.
+func (f *Filter) Run(ctx context.Context) {
+	var retry time.Duration
+	for ctx.Err() == nil {
+		e, era := f.current.Load(), f.era.Load()
+		if f.inStep(e) && clock.Now() < f.dueAt(e) {
+			f.rest(ctx, f.dueAt(e).Sub(clock.Now()))
+			continue
+		}
+		err := f.replace(func() (*edition, error) {
+			began := clock.Now()
+			b, err := f.scan(ctx)
+			return &edition{bloom: b, era: era, began: began, ended: clock.Now()}, err
+		})
+		retry = f.scanned(ctx, err, retry)
+		sleep(ctx, retry)
+	}
+}
+
+// dueAt is when e is to be rebuilt. Whatever calls for that, the database spends
+// at most a quarter of its time being scanned.
+func (f *Filter) dueAt(e *edition) clock.Instant {
+	earliest := e.ended.Add(3 * max(e.ended.Sub(e.began)-f.cfg.ReplicaLag, 0))
+	if e.wanting.Load() {
+		return earliest
+	}
+	return max(earliest, e.ended.Add(f.cfg.RebuildEvery))
+}
+
+// scan reads every key. It keeps their digests until the end, so that the filter
+// is sized by their true number and the database is read once.
+func (f *Filter) scan(ctx context.Context) (*bloom, error) {
+	sleep(ctx, f.cfg.ReplicaLag) // for the writes from before the scan was registered
+
+	var blocks [][]digest
+	n := 0
+	err := f.cfg.Scan(ctx, func(text []byte) {
+		if n%blockLen == 0 {
+			blocks = append(blocks, make([]digest, 0, blockLen))
+		}
+		blocks[n/blockLen] = append(blocks[n/blockLen], digestOfText(text))
+		n++
+	})
+	if ctx.Err() != nil {
+		err = context.Cause(ctx) // an iterator may end in silence when it is cancelled
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	room := max(int(float64(n)*headroom), minKeys)
+	if f.current.Load() == nil {
+		room = max(room, f.cfg.Expected)
+	}
+	b, err := sizedFor(room, f.cfg.Rate)
+	if err != nil {
+		return nil, err
+	}
+	for _, block := range blocks {
+		for _, d := range block {
+			b.add(d)
+		}
+	}
+	return b, nil
+}
+
+// scanned counts and logs the end of a scan, and returns the pause before the next.
+func (f *Filter) scanned(ctx context.Context, err error, lastPause time.Duration) time.Duration {
+	switch {
+	case ctx.Err() != nil:
+		return 0
+	case err == nil:
+		f.scans.Add(1)
+		return 0
+	}
+	f.failedScans.Add(1)
+	f.report(fmt.Errorf("the scan of the keys failed: %w", err))
+	pause := min(max(2*lastPause, firstRetry), lastRetry)
+	f.cfg.Log.Warn("levee: the filter could not be built", "error", err, "retry_in", pause)
+	return pause
+}
+
+// rest is sleep that Wake cuts short.
+func (f *Filter) rest(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-f.wake:
+	case <-ctx.Done():
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,52 @@
+-- Put before every script of this package. The keys are strings on one slot:
+--   filter  a header, "1 id generation began server size hashes ended", then the bits
+--   scan    the first five fields of that header, then the digest of each key written since
+--   upload  the next filter, until it is whole
+-- A header is padded with spaces. Times are this server's, in microseconds.
+local filter, scan, upload = KEYS[1], KEYS[2], KEYS[3]
+local HEADER, DIGEST, DAY = 160, 20, 24 * 3600
+
+local function int(n)
+  return string.format('%.0f', n)
+end
+
+local function time()
+  local t = redis.call('TIME')
+  return t[1] * 1000000 + t[2]
+end
+
+local function head(key)
+  local text = redis.pcall('GETRANGE', key, 0, HEADER - 1)
+  return type(text) == 'string' and text or ''
+end
+
+-- The filter's header, if it can be read and has all its bits.
+local function edition()
+  local id, generation, began, server, size, hashes, ended =
+    string.match(head(filter), '^1 (%S+) (%d+) (%d+) (%S+) (%d+) (%d+) (%d+) ')
+  size, hashes = tonumber(size or '0'), tonumber(hashes or '0')
+  if size > 0 and size % 64 == 0 and hashes <= 64 and redis.call('STRLEN', filter) == HEADER + size / 8 then
+    return {id = id, generation = tonumber(generation), began = tonumber(began), server = server,
+      size = size, hashes = hashes, ended = tonumber(ended)}
+  end
+end
+
+-- Changes with each start of a server. What a restart or a failover hands on may
+-- lack the last writes, and their writers may be gone.
+local function server()
+  local info = redis.pcall('INFO', 'server')
+  return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or '-'
+end
+
+local function trusted(generation)
+  local e = edition()
+  return e and e.generation >= generation and e.server == server() and e
+end
+
+local function set(key, size, hashes, digest)
+  local start, step = tonumber(string.sub(digest, 1, 10)), tonumber(string.sub(digest, 11, 20))
+  for i = 0, hashes - 1 do
+    redis.call('SETBIT', key, int(HEADER * 8 + (start + i * step + i * i * i) % size), 1)
+  end
+end
+

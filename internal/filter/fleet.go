@@ -1,0 +1,125 @@
+package filter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/record"
+)
+
+// A Link tells a filter what it needs to know of the rest of the fleet.
+type Link interface {
+	// Linked reports whether this process would now hear of a write.
+	Linked() bool
+	// Generation is the cache's. A filter from an earlier one may lack any key.
+	Generation() int64
+}
+
+const (
+	// A message announces each new edition. Polling finds one that has been lost,
+	// and a scan whose process has died.
+	pollEvery     = 5 * time.Second
+	waitingEvery  = time.Second
+	unlinkedEvery = 100 * time.Millisecond
+
+	// scanLease is how long a process that dies during a scan holds up the next.
+	scanLease = 10 * time.Second
+)
+
+// A follower keeps one process's filter equal to the fleet's, and takes its turn at scanning.
+type follower struct {
+	*Filter
+	store Store
+	link  Link
+
+	scanning sync.Mutex    // held by the goroutine that scans
+	retry    time.Duration // guarded by scanning
+}
+
+// Follow is Run for a cache that shares its filter through Redis.
+func (f *Filter) Follow(ctx context.Context, store Store, link Link) {
+	w := &follower{Filter: f, store: store, link: link}
+	for ctx.Err() == nil {
+		pause, err := w.step(ctx)
+		if err != nil {
+			f.report(fmt.Errorf("reading the filter from Redis: %w", err))
+		}
+		f.rest(ctx, pause)
+	}
+	w.scanning.Lock() // waits for the scan to end
+}
+
+func (w *follower) step(ctx context.Context) (pause time.Duration, _ error) {
+	// The era is read first, so that whatever happens from here on outdates the download.
+	era, generation, shard := w.era.Load(), w.link.Generation(), w.store.shard()
+	if !w.link.Linked() || generation == 0 || shard == nil || !shard.Up() {
+		return unlinkedEvery, nil
+	}
+	stored, err := w.store.look(generation)
+	if err != nil {
+		return waitingEvery, err
+	}
+
+	if stored.id != "" {
+		if e := w.current.Load(); !w.inStep(e) || e.id != stored.id {
+			err := w.replace(func() (*edition, error) {
+				b, err := w.store.download(ctx, stored)
+				return &edition{bloom: b, id: stored.id, began: stored.began, ended: stored.ended, era: era, link: w.link, shard: shard}, err
+			})
+			if err != nil {
+				return waitingEvery, err
+			}
+		}
+		if wait := w.dueAt(w.current.Load()).Sub(clock.Now()); wait > 0 {
+			return min(wait, pollEvery), nil
+		}
+	}
+	return waitingEvery, w.volunteer(ctx, generation, stored.id)
+}
+
+// volunteer starts the scan that replaces an edition, unless any process is at it
+// already. The scanner then downloads the result like everyone else.
+func (w *follower) volunteer(ctx context.Context, generation int64, replaces string) error {
+	if !w.scanning.TryLock() {
+		return nil
+	}
+	token := record.NewToken()
+	won, err := w.store.register(token, generation, replaces)
+	if !won {
+		w.scanning.Unlock()
+		return err
+	}
+	go func() {
+		err := w.scanAndShare(ctx, token)
+		if w.retry = w.scanned(ctx, err, w.retry); err != nil {
+			// The registration stays for the pause, which so holds for the whole fleet.
+			_ = w.store.extend(token, w.retry) // or else it runs out
+		}
+		w.scanning.Unlock()
+		w.Wake()
+	}()
+	return nil
+}
+
+func (w *follower) scanAndShare(ctx context.Context, token string) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	defer cancel(nil)
+	renewing.Go(func() {
+		for sleep(ctx, scanLease/4); ctx.Err() == nil; sleep(ctx, scanLease/4) {
+			if err := w.store.extend(token, scanLease); errors.Is(err, errLost) {
+				cancel(err)
+			}
+		}
+	})
+	b, err := w.scan(ctx)
+	if err != nil {
+		return err
+	}
+	return w.store.upload(ctx, token, b)
+}
