@@ -8,12 +8,15 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/levee/levee/internal/filter"
 	"github.com/levee/levee/internal/flight"
+	"github.com/levee/levee/internal/hotkeys"
 	"github.com/levee/levee/internal/keys"
 	"github.com/levee/levee/internal/link"
 	"github.com/levee/levee/internal/local"
 	"github.com/levee/levee/internal/pipe"
 	"github.com/levee/levee/internal/record"
+	"github.com/levee/levee/internal/wire"
 )
 
 // A Cache reads values of one kind through a local tier and Redis to their origin.
@@ -26,19 +29,24 @@ type Cache[K comparable, V any] struct {
 	retries retries[K]
 	lag     *lagClock
 	count   *counters
+	hot     *hotkeys.Sketch[K]
+	pins    pins[K]
+	filter  *filter.Filter // nil without Config.Filter
+	audits  chan K         // unbuffered: it takes a key only when the audit is ready for one
 
 	// These are nil without a Store.
 	pipe    *pipe.Pipe
+	names   wire.Cache
 	topic   *link.Topic
 	records *record.Records
 
 	ctx     context.Context // of every flight; it ends at Close
 	cancel  context.CancelFunc
-	loaders sync.WaitGroup
+	workers sync.WaitGroup // loader calls, and the cache's own goroutines
 	close   func()
 
 	// Traffic decides how often these happen, so each is logged now and then.
-	logUnreadable, logUnstorable, logLocker, logRefresh rate.Sometimes
+	logUnreadable, logUnstorable, logLocker, logRefresh, logAudit rate.Sometimes
 }
 
 // spareFlights is how many keys a cache may be reading from Redis, or waiting for
@@ -77,22 +85,36 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 	c.flights = flight.NewTable(c.local, min(c.origin.cfg.MaxQueue, 1<<30)+min(c.origin.cfg.MaxLoads, spareFlights)+spareFlights)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.close = sync.OnceFunc(c.shutDown)
-	for _, s := range []*rate.Sometimes{&c.logUnreadable, &c.logUnstorable, &c.logLocker, &c.logRefresh} {
+	for _, s := range []*rate.Sometimes{&c.logUnreadable, &c.logUnstorable, &c.logLocker, &c.logRefresh, &c.logAudit} {
 		s.Interval = time.Minute
 	}
-	if s := cfg.Store; s != nil {
-		names := s.names.Cache(cfg.Name)
-		c.pipe, c.records = s.pipe, record.New(names, cfg.Version, s.cfg.LeaseTTL)
-		c.topic = s.link.Attach(names, cfg.ReplicaLag, listener[K, V]{c})
-	}
+	c.hot, c.filter, c.audits = hotkeys.New[K](), c.newFilter(), make(chan K)
+	c.pins = pins[K]{news: make(chan struct{}, 1), all: make(map[K]*pin)}
+	c.start()
 	return c, nil
+}
+
+// start joins the fleet and begins the background work.
+func (c *Cache[K, V]) start() {
+	if s := c.cfg.Store; s != nil {
+		c.pipe, c.names = s.pipe, s.names.Cache(c.cfg.Name)
+		c.records = record.New(c.names, c.cfg.Version, s.cfg.LeaseTTL)
+		c.topic = s.link.Attach(c.names, c.cfg.ReplicaLag, c.filter != nil, listener[K, V]{c})
+	}
+	c.workers.Go(c.watchHotKeys)
+	c.workers.Go(c.keepPins)
+	if c.filter != nil {
+		c.workers.Go(c.keepFilter)
+		c.workers.Go(c.audit)
+	}
 }
 
 // Name returns Config.Name.
 func (c *Cache[K, V]) Name() string { return c.cfg.Name }
 
-// WaitSynced waits until the cache is linked to Redis. It returns at once if Redis
-// refuses the user, and otherwise says what it was waiting for when ctx ends.
+// WaitSynced waits until the cache is linked to Redis and its filter is in use. It
+// returns at once if Redis refuses the user, and otherwise says what it was waiting
+// for when ctx ends.
 //
 // A cache works without this call. Do not make it a readiness probe: an outage of
 // Redis would then take down a service that could have carried on.
@@ -101,12 +123,15 @@ func (c *Cache[K, V]) WaitSynced(ctx context.Context) error {
 	defer stop()
 	var err error
 	if c.topic != nil {
-		err = c.topic.WaitSynced(ctx)
+		err = linkError("waiting for Redis", c.topic.WaitSynced(ctx))
+	}
+	if err == nil && c.filter != nil {
+		err = linkError("waiting for the filter", c.filter.WaitInUse(ctx))
 	}
 	if c.closed() {
 		return ErrClosed
 	}
-	return linkError("waiting for Redis", err)
+	return err
 }
 
 // untilClosed returns a context that also ends when the cache is closed.
@@ -120,6 +145,16 @@ func (c *Cache[K, V]) untilClosed(ctx context.Context) (_ context.Context, stop 
 }
 
 func (c *Cache[K, V]) closed() bool { return c.ctx.Err() != nil }
+
+// sleep reports false if the cache is closed first.
+func (c *Cache[K, V]) sleep(d time.Duration) (open bool) {
+	select {
+	case <-time.After(d):
+		return !c.closed()
+	case <-c.ctx.Done():
+		return false
+	}
+}
 
 // Close cancels the cache's loads and gives back their leases. Calls that wait, and
 // later ones, return [ErrClosed]. Deferred writes stay with the Store.
@@ -136,7 +171,7 @@ func (c *Cache[K, V]) shutDown() {
 	}
 	returned := make(chan struct{})
 	go func() {
-		c.loaders.Wait()
+		c.workers.Wait()
 		close(returned)
 	}()
 	select {

@@ -53,6 +53,9 @@ type Config[K comparable, V any] struct {
 	// StaleIfError is how long past its TTL a value is served when the origin fails,
 	// has no permit free, or outlasts the caller's deadline.
 	StaleIfError time.Duration
+	// SlideUpTo lets reads push a value's expiry out to a TTL from the read, until it
+	// is this old. Only a read in the second half of the TTL does so.
+	SlideUpTo time.Duration
 	// ReplicaLag is how far the loader's database may be behind a write. A load
 	// begun this soon after a write is kept only until that time is up.
 	ReplicaLag time.Duration
@@ -68,6 +71,8 @@ type Config[K comparable, V any] struct {
 
 	// ValidKey refuses keys that cannot exist, before they cost anything.
 	ValidKey func(key K) bool
+	// Filter refuses keys that do not exist, with [ErrNotFound].
+	Filter *Filter[K]
 	// Fallback is the last resort when a load fails or is shed and there is no stale
 	// copy. Its result is never cached, and it is not called for a not-found.
 	Fallback func(ctx context.Context, key K, err error) (V, error)
@@ -127,6 +132,10 @@ func (cfg *Config[K, V]) resolve(p *problems) {
 	setting(p, "NotFoundTTL", &cfg.NotFoundTTL, min(cfg.TTL, 30*time.Second), 0)
 	setting(p, "StaleWhileRevalidate", &cfg.StaleWhileRevalidate, 0, 0)
 	setting(p, "StaleIfError", &cfg.StaleIfError, 0, 0)
+	setting(p, "SlideUpTo", &cfg.SlideUpTo, 0, 0)
+	if cfg.SlideUpTo > 0 && cfg.SlideUpTo <= cfg.TTL && cfg.TTLFunc == nil {
+		p.add("SlideUpTo", "is %v; it must be longer than TTL", cfg.SlideUpTo)
+	}
 	setting(p, "ReplicaLag", &cfg.ReplicaLag, 0, 0)
 	if cfg.ReplicaLag > 24*time.Hour {
 		p.add("ReplicaLag", "is %v; it must be at most 24h", cfg.ReplicaLag)
@@ -134,6 +143,10 @@ func (cfg *Config[K, V]) resolve(p *problems) {
 	setting(p, "LocalSize", &cfg.LocalSize, 100_000, 0)
 	setting(p, "LocalBytes", &cfg.LocalBytes, 0, 0)
 	setting(p, "LocalTTL", &cfg.LocalTTL, time.Minute, Forever)
+	if cfg.Filter != nil {
+		cfg.Filter = new(*cfg.Filter) // the caller's stays as it is
+		cfg.Filter.resolve(p)
+	}
 	if cfg.LoadMany == nil {
 		cfg.MaxBatch = 1
 	}

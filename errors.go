@@ -53,6 +53,23 @@ func (e *BatchError[K]) Error() string {
 // Unwrap returns the error of each failed key.
 func (e *BatchError[K]) Unwrap() []error { return slices.Collect(maps.Values(e.Failed)) }
 
+// failures gathers a BatchError.
+type failures[K comparable] struct{ failed map[K]error }
+
+func (f *failures[K]) add(key K, err error) {
+	if f.failed == nil {
+		f.failed = make(map[K]error)
+	}
+	f.failed[key] = err
+}
+
+func (f *failures[K]) err() error {
+	if f.failed == nil {
+		return nil
+	}
+	return &BatchError[K]{Failed: f.failed}
+}
+
 // A panicError is a panic in the user's code. It wraps nothing: a panic with
 // ErrNotFound is still a failure.
 type panicError struct {

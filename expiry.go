@@ -44,9 +44,13 @@ func (c *Cache[K, V]) holdToOwnTTL(e *local.Entry[V]) {
 	if e.Absent {
 		ttl = c.cfg.NotFoundTTL
 	} else if c.cfg.TTLFunc != nil {
-		return
+		ttl = e.TTL
 	}
-	e.Fresh, e.TTL = min(e.Fresh, e.Born.Add(ttl)), min(e.TTL, ttl)
+	limit := e.Born.Add(ttl)
+	if !e.Absent {
+		limit = max(limit, min(e.Born.Add(c.cfg.SlideUpTo), clock.Now().Add(ttl)))
+	}
+	e.Fresh, e.TTL = min(e.Fresh, limit), min(e.TTL, ttl)
 }
 
 // schedule sets when reads of a new entry next have work to do.
@@ -56,24 +60,42 @@ func (c *Cache[K, V]) schedule(key K, e *local.Entry[V]) {
 }
 
 // dueAt is when a read of e sets off work to keep it fresh.
-func (c *Cache[K, V]) dueAt(_ K, e *local.Entry[V]) clock.Instant {
+func (c *Cache[K, V]) dueAt(key K, e *local.Entry[V]) clock.Instant {
+	if c.slides(key, e) {
+		return e.Fresh.Add(-e.TTL / 2)
+	}
+	return c.refreshAt(key, e)
+}
+
+// refreshAt is when e is reloaded, unless it slides.
+func (c *Cache[K, V]) refreshAt(key K, e *local.Entry[V]) clock.Instant {
 	if e.Absent || e.Lagging {
 		return e.Fresh
 	}
-	return e.Fresh.Add(-time.Duration(float64(e.TTL) * c.cfg.RefreshAhead))
+	ahead := c.cfg.RefreshAhead
+	if c.local.Pinned(key) {
+		ahead = max(ahead, pinAhead)
+	}
+	return e.Fresh.Add(-time.Duration(float64(e.TTL) * ahead))
 }
 
 // revalidateUntil is how long e is served at once while it is being reloaded.
-func (c *Cache[K, V]) revalidateUntil(_ K, e *local.Entry[V]) clock.Instant {
-	if c.local.Doubted(e) {
+func (c *Cache[K, V]) revalidateUntil(key K, e *local.Entry[V]) clock.Instant {
+	switch {
+	case c.local.Doubted(e):
 		return 0
+	case c.local.Pinned(key):
+		return past(e, Forever)
 	}
 	return past(e, c.cfg.StaleWhileRevalidate)
 }
 
 // lastResortUntil is how long e is served when the origin cannot answer at once.
-func (c *Cache[K, V]) lastResortUntil(_ K, e *local.Entry[V]) clock.Instant {
-	if c.local.Doubted(e) {
+func (c *Cache[K, V]) lastResortUntil(key K, e *local.Entry[V]) clock.Instant {
+	switch {
+	case c.local.Pinned(key):
+		return past(e, Forever)
+	case c.local.Doubted(e):
 		return e.Fresh
 	}
 	return past(e, c.staleWindow())

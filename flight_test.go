@@ -23,9 +23,9 @@ func TestCallersOfOneKeyShareOneLoad(t *testing.T) {
 		}
 		equal(t, "source of the next read", reads(t, c, "k", "v").Source, levee.FromLocal)
 		equal(t, "loads", d.callCount(), 1)
-		equal(t, "stats", c.Stats(), levee.Stats{
-			Reads: 101, Loaded: 100, LocalHits: 1, Coalesced: 99, Loads: 1, LoadedKeys: 1, LocalEntries: 1,
-		})
+		s := c.Stats()
+		equal(t, "reads", [4]uint64{s.Reads, s.Loaded, s.LocalHits, s.Coalesced}, [4]uint64{101, 100, 1, 99})
+		equal(t, "loads", [3]int{int(s.Loads), s.Running, s.PeakRunning}, [3]int{1, 0, 1})
 	})
 }
 

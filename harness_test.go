@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -50,6 +53,8 @@ type database struct {
 	calls         int
 	running, peak int
 	during        func(ctx context.Context, keys []string) error // runs after the rows are read
+	scans         int
+	duringScan    func(ctx context.Context) error // runs halfway through a scan
 }
 
 // newDatabase takes keys and values in turn.
@@ -127,6 +132,27 @@ func (d *database) load(ctx context.Context, key string) (string, error) {
 		err = levee.ErrNotFound
 	}
 	return found[key], err
+}
+
+// keys is a Filter's scan.
+func (d *database) keys(ctx context.Context) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		d.mu.Lock()
+		keys, during := slices.Collect(maps.Keys(d.rows)), d.duringScan
+		d.scans++
+		d.mu.Unlock()
+		for i, key := range keys {
+			if during != nil && i == len(keys)/2 {
+				if err := during(ctx); err != nil {
+					yield("", err)
+					return
+				}
+			}
+			if !yield(key, nil) {
+				return
+			}
+		}
+	}
 }
 
 func (d *database) read(field *int) int {

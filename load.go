@@ -52,7 +52,7 @@ func (c *Cache[K, V]) load(from caller, jobs []*job[K, V]) {
 	case !f.ran:
 		c.abandon(jobs, wire.Released, err)
 	default:
-		c.count.loadErrors.Add(1)
+		c.count.loadLog.failed(err)
 		c.noteFailure(jobs, err)
 		c.abandon(jobs, wire.Failed, err)
 	}
@@ -62,9 +62,10 @@ func (c *Cache[K, V]) load(from caller, jobs []*job[K, V]) {
 }
 
 func (c *Cache[K, V]) callLoader(from caller, f *frame, keys []K) (map[K]V, error) {
-	c.loaders.Add(1)
+	c.workers.Add(1)
 	values, err := run(c.ctx, c.origin, f, func(ctx context.Context) (map[K]V, error) {
-		defer c.loaders.Done()
+		defer c.workers.Done()
+		defer c.count.loadLog.end(c.count.loadLog.begin())
 		c.count.loads.Add(1)
 		c.count.loadedKeys.Add(uint64(len(keys)))
 		if c.cfg.LoadContext != nil {
@@ -80,7 +81,7 @@ func (c *Cache[K, V]) callLoader(from caller, f *frame, keys []K) (map[K]V, erro
 		return map[K]V{keys[0]: value}, nil
 	})
 	if !f.ran {
-		c.loaders.Done()
+		c.workers.Done()
 	}
 	return values, err
 }

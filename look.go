@@ -53,7 +53,7 @@ func (c *Cache[K, V]) launch(from caller, jobs []*job[K, V]) {
 		return
 	}
 	if c.topic == nil {
-		c.dispatch(from, jobs)
+		c.dispatch(from, slices.DeleteFunc(jobs, c.slideCopy))
 		return
 	}
 	select {
@@ -145,18 +145,20 @@ func (c *Cache[K, V]) reply(j *job[K, V], parse func(*pipe.Call, int64) (record.
 
 // examine acts on the first read of a record, and reports whether the job has ended.
 func (c *Cache[K, V]) examine(j *job[K, V]) (ended bool) {
-	_, e, err := c.reply(j, record.Found)
+	look, e, err := c.reply(j, record.Found)
 	now := clock.Now()
 	switch {
 	case e != nil && now < c.dueAt(j.Key, e):
 		return c.hit(j, e)
+	case c.slideRecord(j, look, e):
+		return true
 	case e != nil:
 		if c.betterThanBackup(j, e) && !j.Hold(e) {
 			j.seen = ""
 		}
 	case err != nil:
-		// The copy was only due for a check, which will have to wait.
-		if j.Reuse(c.dueAt) {
+		// The copy was only due for a check or a slide, which will have to wait.
+		if j.Reuse(c.refreshAt) {
 			return true
 		}
 	default:

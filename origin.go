@@ -85,6 +85,7 @@ type Origin struct {
 	queue   *budget.Queue
 	breaker *budget.Breaker
 	member  *budget.Member // nil without FleetMaxLoads
+	scans   chan struct{}  // holds a token while a filter's scan runs
 	close   func()
 
 	loads, failures, timeouts             atomic.Uint64
@@ -99,7 +100,7 @@ func NewOrigin(cfg OriginConfig) (*Origin, error) {
 	if err := cfg.resolve(); err != nil {
 		return nil, err
 	}
-	o := &Origin{cfg: cfg}
+	o := &Origin{cfg: cfg, scans: make(chan struct{}, 1)}
 	o.close = sync.OnceFunc(o.shutDown)
 	o.breaker = &budget.Breaker{At: cfg.BreakAt, For: cfg.BreakFor, OnChange: func(open bool) {
 		if open {
@@ -124,6 +125,9 @@ func (o *Origin) fleet() budget.Fleet {
 	return budget.Fleet{Pipe: s.pipe, Link: s.link, Names: s.names, Origin: o.cfg.Name, Limit: o.cfg.FleetMaxLoads, Log: o.cfg.Logger}
 }
 
+// Name returns OriginConfig.Name.
+func (o *Origin) Name() string { return o.cfg.Name }
+
 // Do runs fn, which is not cached, under the same budget, breaker and timeout as
 // loads. Inside a loader it borrows the loader's permit.
 //
@@ -138,23 +142,55 @@ func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
 	if lender := parent.lender(o); lender != nil {
 		need.Lenders = []*budget.Permit{lender}
 	}
-	claim, err := o.claim(need)
-	if err != nil {
-		return err
-	}
-	select {
-	case <-claim.Done():
-	case <-ctx.Done():
-		claim.Cancel()
-		return ctx.Err()
-	}
-	permit, err := o.permit(claim)
+	permit, err := o.acquire(ctx, need)
 	if err != nil {
 		return err
 	}
 	_, err = run(ctx, o, &frame{parent: parent, permit: permit, nested: len(need.Lenders) > 0},
 		func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) })
 	return err
+}
+
+func (o *Origin) acquire(ctx context.Context, need budget.Need) (*budget.Permit, error) {
+	claim, err := o.claim(need)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-claim.Done():
+		return o.permit(claim)
+	case <-ctx.Done():
+		claim.Cancel()
+		return nil, ctx.Err()
+	}
+}
+
+// admitScan makes room for the scan of a filter, one at a time. A scan is long, so
+// it never takes a process's only permit; and it queues as a caller, or the flood
+// that it is to stop would keep it from starting.
+func (o *Origin) admitScan(ctx context.Context) (release func(), err error) {
+	select {
+	case o.scans <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	giveBack := func() {}
+	switch {
+	case o.member != nil:
+		giveBack, err = o.fleet().Guest(ctx)
+	case o.cfg.MaxLoads > 1:
+		var permit *budget.Permit
+		permit, err = o.acquire(ctx, budget.Need{Class: budget.Caller})
+		giveBack = permit.Release
+	}
+	if err != nil {
+		<-o.scans
+		return nil, err
+	}
+	return func() {
+		giveBack()
+		<-o.scans
+	}, nil
 }
 
 // claim enters the queue, unless the breaker would refuse the load at the end of it.

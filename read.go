@@ -9,6 +9,7 @@ import (
 
 	"github.com/levee/levee/internal/budget"
 	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/filter"
 	"github.com/levee/levee/internal/flight"
 	"github.com/levee/levee/internal/local"
 )
@@ -22,6 +23,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 	e, now := c.local.Value(key), clock.Now()
 	if c.local.Quiet(e, now) { // what begin and finish would come to, without their bookkeeping
 		c.count.end(endLocal)
+		c.hot.Note(key)
 		return c.clone(e.Value), nil
 	}
 	result, err := c.lookup(ctx, key, e, now)
@@ -54,26 +56,20 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 		return nil, ErrClosed
 	}
 	values := make(map[K]V, len(keys))
-	var failed map[K]error
-	c.readAll(ctx, keys, c.begin, func(r *read[K, V], now clock.Instant) {
+	var failed failures[K]
+	c.readAll(ctx, keys, wave, c.begin, func(r *read[K, V], now clock.Instant) {
 		switch result, err := c.finish(ctx, r, now); {
 		case err == nil:
 			values[r.key] = result.Value
 		case !r.invalid && !errors.Is(err, ErrNotFound):
-			if failed == nil {
-				failed = make(map[K]error)
-			}
-			failed[r.key] = err
+			failed.add(r.key, err)
 		}
 	})
-	if failed != nil {
-		return values, &BatchError[K]{Failed: failed}
-	}
-	return values, nil
+	return values, failed.err()
 }
 
 // readAll takes each distinct key from begin, through a flight if it needs one, to finish.
-func (c *Cache[K, V]) readAll(ctx context.Context, keys []K, begin, finish func(*read[K, V], clock.Instant)) {
+func (c *Cache[K, V]) readAll(ctx context.Context, keys []K, wave int, begin, finish func(*read[K, V], clock.Instant)) {
 	asked := make(map[K]struct{}, len(keys))
 	for keys := range slices.Chunk(keys, wave) {
 		reads, now := make([]read[K, V], 0, len(keys)), clock.Now()
@@ -105,6 +101,7 @@ type read[K comparable, V any] struct {
 	answer  flight.Answer[V]
 	stale   bool
 	invalid bool
+	refused bool // by the filter
 }
 
 // begin answers r from what this process knows, or else readies it for a flight.
@@ -118,7 +115,15 @@ func (c *Cache[K, V]) begin(r *read[K, V], now clock.Instant) {
 	if !ok {
 		return
 	}
+	class := budget.Caller
 	if r.seen == nil {
+		switch c.judge(r.key, text) {
+		case filter.Refused:
+			r.refused = true
+			return
+		case filter.Doubted:
+			class = budget.Doubtful
+		}
 		if r.seen = c.local.Absent(r.key); c.local.Quiet(r.seen, now) {
 			r.answer = flight.Answer[V]{Entry: r.seen, Source: flight.Local}
 			return
@@ -126,7 +131,7 @@ func (c *Cache[K, V]) begin(r *read[K, V], now clock.Instant) {
 	}
 	r.id = string(text)
 	if r.seen == nil || !c.serveCopy(r, now) {
-		r.flies, r.interest.Class = true, budget.Caller
+		r.flies, r.interest.Class = true, class
 	}
 }
 
@@ -163,7 +168,7 @@ func (c *Cache[K, V]) serveCopy(r *read[K, V], now clock.Instant) bool {
 	resting := c.retries.resting(r.key, now) != nil
 	switch {
 	case now < e.Fresh:
-		if now >= e.Recheck && c.canAskRedis(r.id) {
+		if now >= e.Recheck && !c.local.Pinned(r.key) && c.canAskRedis(r.id) { // a pin checks on its own
 			return false
 		}
 		e.QuietUntil(now.Add(nagEvery))
@@ -254,6 +259,13 @@ func (c *Cache[K, V]) await(ctx context.Context, r *read[K, V]) {
 
 // finish counts how r ended, and turns it into the caller's result.
 func (c *Cache[K, V]) finish(ctx context.Context, r *read[K, V], now clock.Instant) (Result[V], error) {
+	if r.refused {
+		c.count.end(endFiltered)
+		return Result[V]{Source: FromLocal}, ErrNotFound
+	}
+	if !r.invalid && !c.closed() {
+		c.hot.Note(r.key)
+	}
 	e := r.answer.Entry
 	if e == nil {
 		return c.fail(ctx, r)

@@ -2,6 +2,7 @@ package levee
 
 import (
 	"sync/atomic"
+	"time"
 	"unsafe"
 )
 
@@ -17,6 +18,7 @@ type Stats struct {
 	Loaded    uint64 // answered by a load in this process, which many reads may share
 	Stale     uint64 // answered by a stale copy
 	Fallbacks uint64 // answered by Fallback
+	Filtered  uint64 // refused by the filter, with ErrNotFound
 	Invalid   uint64 // refused with ErrInvalidKey
 	Shed      uint64 // refused with ErrOverloaded
 	Failed    uint64 // ended by any other error
@@ -34,11 +36,38 @@ type Stats struct {
 	Unreadable      uint64 // records that were damaged or did not decode
 	Unstorable      uint64 // values that were too large or did not encode
 
+	// Running is how many loader calls run now, and PeakRunning the most that have at once.
+	Running, PeakRunning int
+	LoadTimes            Histogram
+	// LastError is that of the last call in LoadErrors, or nil. It may quote a key.
+	LastError   error
+	LastErrorAt time.Time
+
 	Writes         uint64 // keys set or invalidated, and calls of InvalidateAll
 	DeferredWrites uint64 // calls that returned ErrDeferred
 
 	LocalEntries int // in the local tier now, roughly
 	Flights      int // keys being read from Redis or the origin now
+	Pins         int // keys that this process has pinned now
+
+	Filter FilterStats
+}
+
+// FilterStats is a reading of a cache's [Filter] in this process.
+type FilterStats struct {
+	// Enabled is whether the cache has a Filter, and InUse whether it refuses keys now.
+	Enabled, InUse bool
+	// Bytes is its size, and Fill the share of its bits that are set.
+	Bytes int
+	Fill  float64
+	// FalsePositiveRate is an estimate, from Fill.
+	FalsePositiveRate float64
+	// Age is the time since its scan began.
+	Age time.Duration
+
+	Scans       uint64 // that this process has completed
+	FailedScans uint64 // that it began and could not complete or share
+	AuditMisses uint64 // refused keys that turned out to exist
 }
 
 // Stats reads the cache's counters.
@@ -54,20 +83,29 @@ func (c *Cache[K, V]) Stats() Stats {
 			reads += ends[end]
 		}
 	}
-	return Stats{
+	s := Stats{
 		Reads:     reads,
 		LocalHits: ends[endLocal], RedisHits: ends[endRedis], Loaded: ends[endLoaded],
-		Stale: ends[endStale], Fallbacks: ends[endFallback], Invalid: ends[endInvalid],
+		Stale: ends[endStale], Fallbacks: ends[endFallback], Filtered: ends[endFiltered], Invalid: ends[endInvalid],
 		Shed: ends[endShed], Failed: ends[endFailed], Abandoned: ends[endAbandoned],
 		NotFound: ends[alsoNotFound], Coalesced: n.coalesced.Load(), LeaseWaits: n.leaseWaits.Load(),
 
-		Loads: n.loads.Load(), LoadedKeys: n.loadedKeys.Load(), LoadErrors: n.loadErrors.Load(),
+		Loads: n.loads.Load(), LoadedKeys: n.loadedKeys.Load(),
 		BackgroundLoads: n.backgroundLoads.Load(), RefusedFills: n.refusedFills.Load(),
 		Unreadable: n.unreadable.Load(), Unstorable: n.unstorable.Load(),
 		Writes: n.writes.Load(), DeferredWrites: n.deferredWrites.Load(),
 
-		LocalEntries: c.local.Len(), Flights: c.flights.Len(),
+		LocalEntries: c.local.Len(), Flights: c.flights.Len(), Pins: c.local.Pins(),
 	}
+	n.loadLog.read(&s)
+	if c.filter != nil {
+		f := c.filter.Read()
+		s.Filter = FilterStats{
+			Enabled: true, InUse: f.InUse, Bytes: f.Bytes, Fill: f.Fill, FalsePositiveRate: f.FalsePositiveRate, Age: f.Age,
+			Scans: f.Scans, FailedScans: f.FailedScans, AuditMisses: n.auditMisses.Load(),
+		}
+	}
+	return s
 }
 
 // An end is how a read ended.
@@ -79,6 +117,7 @@ const (
 	endLoaded
 	endStale
 	endFallback
+	endFiltered
 	endInvalid
 	endShed
 	endFailed
@@ -108,10 +147,11 @@ type counters struct {
 		_    [128 - 8*endCount]byte
 	}
 
-	coalesced, leaseWaits                          atomic.Uint64
-	loads, loadedKeys, loadErrors, backgroundLoads atomic.Uint64
-	refusedFills, unreadable, unstorable           atomic.Uint64
-	writes, deferredWrites                         atomic.Uint64
+	coalesced, leaseWaits                atomic.Uint64
+	loads, loadedKeys, backgroundLoads   atomic.Uint64
+	refusedFills, unreadable, unstorable atomic.Uint64
+	writes, deferredWrites, auditMisses  atomic.Uint64
+	loadLog                              loadLog
 }
 
 // end counts a read on the stripe of its goroutine, told by its stack's address.

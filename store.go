@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -85,6 +86,9 @@ func NewStore(client redis.UniversalClient, cfg StoreConfig) (*Store, error) {
 	}
 	if cfg.LeaseTTL > time.Hour {
 		p.add("LeaseTTL", "is %v; it must be at most 1h", cfg.LeaseTTL)
+	}
+	if strings.ContainsAny(cfg.Prefix, "{}") {
+		p.add("Prefix", "has a brace, which would decide the Cluster slot of every key")
 	}
 	if err := p.err(); err != nil {
 		return nil, err

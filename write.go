@@ -145,33 +145,3 @@ func (c *Cache[K, V]) wrote(n int, failure error) error {
 	c.count.deferredWrites.Add(1)
 	return fmt.Errorf("%w: %w", ErrDeferred, failure)
 }
-
-// A listener applies writes to a cache, whichever process made them.
-type listener[K comparable, V any] struct{ c *Cache[K, V] }
-
-func (l listener[K, V]) Written(id string) {
-	l.c.lag.written(id)
-	if key, ok := l.key(id); ok {
-		l.c.flights.Fence(key)
-		l.c.retries.forget(key)
-	}
-}
-
-func (l listener[K, V]) Cleared() {
-	l.c.lag.cleared()
-	l.c.flights.FenceAll()
-}
-
-func (l listener[K, V]) Released(id string, failed bool) {
-	if key, ok := l.key(id); ok {
-		l.c.flights.Released(key, failed)
-	}
-}
-
-func (l listener[K, V]) Broke() { l.c.flights.Doubt() }
-
-// key decodes an id. One that does not decode cannot be in this cache.
-func (l listener[K, V]) key(id string) (K, bool) {
-	key, err := safely("UnmarshalText", func() (K, error) { return l.c.keys.Decode(id) })
-	return key, err == nil
-}

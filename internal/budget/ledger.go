@@ -66,9 +66,11 @@ type Member struct {
 }
 
 // Join enters the ledger for up to want permits. The queue's limit must be zero.
-func (f Fleet) Join(queue *Queue, want int) *Member {
+func (f Fleet) Join(queue *Queue, want int) *Member { return f.join("", queue, want) }
+
+func (f Fleet) join(idPrefix string, queue *Queue, want int) *Member {
 	ctx, stop := context.WithCancel(context.Background())
-	m := &Member{fleet: f, queue: queue, id: rand.Text()[:16], want: want, stop: stop, stopped: make(chan struct{})}
+	m := &Member{fleet: f, queue: queue, id: idPrefix + rand.Text()[:16], want: want, stop: stop, stopped: make(chan struct{})}
 	m.limit.Store(int64(f.Limit))
 	go m.run(ctx)
 	return m

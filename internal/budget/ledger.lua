@@ -3,7 +3,8 @@
 --   .calm     until when nobody grows or is presumed dead
 -- `held` is the most that a member may be running. It grows only here, and only
 -- into what the others have reported giving up, so the sum stays within the limit.
--- Times are this server's, in milliseconds. Returns {share, target, members, limit}.
+-- Times are this server's, in milliseconds. Returns {share, target, processes, limit}.
+-- A member whose name begins with + is a scan, which shares like any process.
 local key, me, seq = KEYS[1], ARGV[1], tonumber(ARGV[2])
 local myLimit, want, share, running = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 local sawBreak, channel, message = ARGV[7] == '1', ARGV[8], ARGV[9]
@@ -91,4 +92,8 @@ redis.call('EXPIRE', key, 24 * 3600)
 if not mine then
   redis.call('PUBLISH', channel, message)
 end
-return {share, target, #members, limit}
+local processes = 0
+for _, m in ipairs(members) do
+  if string.sub(m.id, 1, 1) ~= '+' then processes = processes + 1 end
+end
+return {share, target, processes, limit}

@@ -193,6 +193,13 @@ func (t *Table[K, V]) Guard(key K) (end func(e *local.Entry[V])) {
 	}
 }
 
+// SetPinned pins or unpins the key in the local tier.
+func (t *Table[K, V]) SetPinned(key K, pinned bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.local.SetPinned(key, pinned)
+}
+
 // Len counts the flights that have not ended.
 func (t *Table[K, V]) Len() int {
 	t.mu.Lock()

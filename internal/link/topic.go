@@ -22,6 +22,10 @@ type Listener interface {
 	Released(id string, failed bool)
 	// Broke says that the link is back, and messages may have been missed.
 	Broke()
+	// Added says that a written key has been added to the filter in Redis.
+	Added(id string)
+	// Built says that Redis has a new filter.
+	Built()
 }
 
 // A Topic is what the link knows of one cache name: its generation, and this
@@ -33,6 +37,7 @@ type Topic struct {
 
 	listeners atomic.Pointer[[]Listener] // replaced under link.mu
 	lag       atomic.Int64               // the longest ReplicaLag among them
+	filtered  atomic.Bool                // the cache has a filter, here or elsewhere
 
 	adopting   sync.Mutex
 	generation atomic.Int64
@@ -43,7 +48,7 @@ type Topic struct {
 }
 
 // Attach adds a listener to the topic of a cache.
-func (l *Link) Attach(names wire.Cache, replicaLag time.Duration, listener Listener) *Topic {
+func (l *Link) Attach(names wire.Cache, replicaLag time.Duration, filtered bool, listener Listener) *Topic {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	t := l.topics[names.Name]
@@ -58,6 +63,9 @@ func (l *Link) Attach(names wire.Cache, replicaLag time.Duration, listener Liste
 	listeners := append(slices.Clone(*t.listeners.Load()), listener)
 	t.listeners.Store(&listeners)
 	t.lag.Store(max(t.lag.Load(), int64(replicaLag)))
+	if filtered {
+		t.filtered.Store(true)
+	}
 	return t
 }
 
@@ -92,6 +100,20 @@ func (t *Topic) Readable(id string) (generation int64, ok bool) {
 	return generation, generation != 0
 }
 
+// AwaitReady waits until Ready is closed or ctx ends.
+func (t *Topic) AwaitReady(ctx context.Context) {
+	select {
+	case <-t.ready:
+	case <-ctx.Done():
+	}
+}
+
+// Deferred reports whether Redis lacks a write of ours to the key with this text.
+func (t *Topic) Deferred(text []byte) bool { return t.outbox.len() > 0 && t.outbox.has(string(text)) }
+
+// Linked reports whether this process would now hear of a write.
+func (t *Topic) Linked() bool { return t.link.Linked() }
+
 // WaitSynced waits until every shard is linked and the generation is known.
 func (t *Topic) WaitSynced(ctx context.Context) error {
 	return t.link.await(ctx, func(problem error) bool {
@@ -107,6 +129,10 @@ func (t *Topic) deliver(m wire.Message) {
 		}
 	case wire.Released, wire.Failed:
 		t.each(func(l Listener) { l.Released(m.Body, m.Kind == wire.Failed) })
+	case wire.Added:
+		t.added(m.Body)
+	case wire.Built:
+		t.each(Listener.Built)
 	case wire.Raised:
 		if generation, err := strconv.ParseInt(m.Body, 10, 64); err == nil && t.generation.Load() != 0 {
 			t.adopt(generation)
@@ -116,4 +142,8 @@ func (t *Topic) deliver(m wire.Message) {
 
 func (t *Topic) written(id string) {
 	t.each(func(l Listener) { l.Written(id) })
+}
+
+func (t *Topic) added(id string) {
+	t.each(func(l Listener) { l.Added(id) })
 }

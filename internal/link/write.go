@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/filter"
 	"github.com/levee/levee/internal/pipe"
 	"github.com/levee/levee/internal/record"
 )
@@ -37,7 +38,7 @@ func (t *Topic) invalidation(id string) *pipe.Call {
 // The listeners come last. Were they told first, a read in between could fetch
 // the old value from Redis again.
 func (t *Topic) Write(ctx context.Context, ids []string, call func(id string) *pipe.Call) (failure error) {
-	t.awaitReady(ctx)
+	t.AwaitReady(ctx)
 	for i, err := range t.send(ctx, ids, call) {
 		if err != nil {
 			t.Defer(ids[i])
@@ -49,25 +50,47 @@ func (t *Topic) Write(ctx context.Context, ids []string, call func(id string) *p
 }
 
 // send returns the outcome of each call, and remembers those that arrived.
+//
+// Each write also goes to the filter, whether or not this process has one: a
+// service that only writes need not know that its readers do.
 func (t *Topic) send(ctx context.Context, ids []string, call func(id string) *pipe.Call) []error {
 	repairs := t.outbox.repairCount()
-	calls := make([]*pipe.Call, len(ids))
-	for i, id := range ids {
-		calls[i] = call(id)
+	calls := make([]*pipe.Call, 0, 2*len(ids))
+	for _, id := range ids {
+		calls = append(calls, filter.Add(t.names, id, t.filtered.Load()), call(id))
 	}
 	t.link.pipe.Send(calls...)
 	errs := make([]error, len(ids))
-	for i, c := range calls {
-		if errs[i] = outcome(ctx, c); errs[i] == nil {
-			t.outbox.remember(ids[i], repairs)
+	for i, id := range ids {
+		if errs[i] = cmp.Or(t.addOutcome(ctx, calls[2*i]), outcome(ctx, calls[2*i+1])); errs[i] == nil {
+			t.added(id)
+			t.outbox.remember(id, repairs)
 		}
 	}
 	return errs
 }
 
+// addOutcome overlooks a failure if no filter is known of. Otherwise the loss of
+// one shard would defer every write of a cache that keeps nothing there.
+func (t *Topic) addOutcome(ctx context.Context, add *pipe.Call) error {
+	err := outcome(ctx, add)
+	if err == nil && filter.Added(add) {
+		t.filtered.Store(true)
+	}
+	if !t.filtered.Load() {
+		return nil
+	}
+	return err
+}
+
+// holdsFilter reports whether the cache has a filter, and has it on that shard.
+func (t *Topic) holdsFilter(shard *pipe.Shard) bool {
+	return t.filtered.Load() && t.link.pipe.Shard(t.names.FilterKeys[0]) == shard
+}
+
 // InvalidateAll raises the generation. An error means that this is deferred.
 func (t *Topic) InvalidateAll(ctx context.Context) error {
-	t.awaitReady(ctx)
+	t.AwaitReady(ctx)
 	before := t.generation.Load()
 	err := t.raise(ctx)
 	if err != nil {
@@ -103,8 +126,9 @@ func (l *Link) hurry() {
 
 // repeat queues again the writes to shard that were acknowledged after since.
 func (t *Topic) repeat(shard *pipe.Shard, since clock.Instant) {
+	all := t.holdsFilter(shard)
 	ids, complete := t.outbox.requeue(since, func(id string) bool {
-		return t.link.pipe.Shard(t.names.Record(id)) == shard
+		return all || t.link.pipe.Shard(t.names.Record(id)) == shard
 	})
 	if !complete {
 		t.link.log.Warn("levee: redis may have lost more writes than this process remembers; invalidating the whole cache",
@@ -119,7 +143,8 @@ func (t *Topic) repeat(shard *pipe.Shard, since clock.Instant) {
 // flush sends what is deferred, as far as its shards are up.
 func (t *Topic) flush() {
 	ctx := t.link.ctx
-	all, queued := t.outbox.snapshot(func(id string) bool { return t.link.pipe.Up(t.names.Record(id)) })
+	filterUp := !t.filtered.Load() || t.link.pipe.Up(t.names.FilterKeys[0])
+	all, queued := t.outbox.snapshot(func(id string) bool { return filterUp && t.link.pipe.Up(t.names.Record(id)) })
 	if all != 0 && t.raise(ctx) == nil {
 		t.outbox.sentAll(all)
 	}
@@ -133,13 +158,6 @@ func (t *Topic) flush() {
 				t.outbox.sent(chunk[i])
 			}
 		}
-	}
-}
-
-func (t *Topic) awaitReady(ctx context.Context) {
-	select {
-	case <-t.ready:
-	case <-ctx.Done():
 	}
 }
 

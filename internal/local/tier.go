@@ -35,6 +35,8 @@ type Tier[K comparable, V any] struct {
 	clock   *otter.CoarseClock
 	shelves atomic.Pointer[shelves[K, V]] // nil if the tier is off or closed
 	epoch   atomic.Uint32
+	pins    pins[K, V]
+	closed  bool
 }
 
 // Not-founds have a shelf of their own, where a flood of them evicts no value.
@@ -79,6 +81,11 @@ func (t *Tier[K, V]) Value(key K) (e *Entry[V]) {
 	if s := t.shelves.Load(); s != nil {
 		e, _ = s.values.GetIfPresent(key)
 	}
+	if e == nil {
+		if e = t.pins.get(key); e != nil && e.Absent {
+			return nil
+		}
+	}
 	return e
 }
 
@@ -93,8 +100,8 @@ func (t *Tier[K, V]) Absent(key K) (e *Entry[V]) {
 // Peek returns either, and does not count as a use.
 func (t *Tier[K, V]) Peek(key K) *Entry[V] {
 	s := t.shelves.Load()
-	if s == nil {
-		return nil
+	if pinned := t.pins.get(key); pinned != nil || s == nil {
+		return pinned
 	}
 	e, ok := s.values.GetEntryQuietly(key)
 	if !ok {
@@ -117,6 +124,9 @@ func (t *Tier[K, V]) Doubt() { t.epoch.Add(1) }
 // Put stores a new entry, which is not doubted.
 func (t *Tier[K, V]) Put(key K, e *Entry[V]) {
 	e.epoch = t.epoch.Load()
+	if !t.closed {
+		t.pins.set(key, e)
+	}
 	s := t.shelves.Load()
 	if s == nil {
 		return
@@ -133,6 +143,7 @@ func (t *Tier[K, V]) Put(key K, e *Entry[V]) {
 
 // Drop removes the key's entry.
 func (t *Tier[K, V]) Drop(key K) {
+	t.pins.set(key, nil)
 	if s := t.shelves.Load(); s != nil {
 		s.values.Invalidate(key)
 		s.absent.Invalidate(key)
@@ -141,6 +152,7 @@ func (t *Tier[K, V]) Drop(key K) {
 
 // Clear removes every entry, in a time that does not depend on their number.
 func (t *Tier[K, V]) Clear() {
+	t.pins.empty()
 	if t.shelves.Load() != nil {
 		t.replace(t.newShelves())
 	}
@@ -148,6 +160,8 @@ func (t *Tier[K, V]) Clear() {
 
 // Close removes every entry for good.
 func (t *Tier[K, V]) Close() {
+	t.pins.empty()
+	t.closed = true
 	if t.shelves.Load() != nil {
 		t.replace(nil)
 		t.clock.Stop()

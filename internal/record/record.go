@@ -26,11 +26,14 @@ var (
 	fillLua string
 	//go:embed write.lua
 	writeLua string
+	//go:embed slide.lua
+	slideLua string
 
 	leaseScript = pipe.NewScript(commonLua + leaseLua)
 	renewScript = pipe.NewScript(commonLua + renewLua)
 	fillScript  = pipe.NewScript(commonLua + fillLua)
 	writeScript = pipe.NewScript(commonLua + writeLua)
+	slideScript = pipe.NewScript(commonLua + slideLua)
 )
 
 // Records builds the calls on one version of one cache's records, and reads
@@ -109,6 +112,13 @@ func (l *Look) take(header, data string, generation int64) (err error) {
 	l.Value, err = parse(header, data, l.Anchor)
 	l.Found = err == nil && l.Value.Generation >= generation
 	return err
+}
+
+// Slide returns the call that gives the value that was found later times.
+func (r *Records) Slide(id string, found Look, fresh, keep clock.Instant) *pipe.Call {
+	v := found.Value
+	v.Fresh, v.Keep = fresh, keep
+	return slideScript.Call(r.names.Record(id), r.headerField, found.Header, header(v, found.Anchor))
 }
 
 // A Lease is the right to fill a record.

@@ -1,0 +1,140 @@
+package levee
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/filter"
+	"github.com/levee/levee/internal/flight"
+)
+
+// A Filter refuses keys that exist nowhere, from a Bloom filter in each process's
+// memory. One process scans the keys, and the others download the result.
+//
+// With a Filter, every insert must be followed by [Cache.Invalidate] or [Cache.Set].
+// A row that is not announced is hidden until the next rebuild.
+type Filter[K comparable] struct {
+	// Keys yields every key that exists, or an error. It runs in the background under
+	// the origin's budget, with no timeout, and must end when ctx does.
+	Keys func(ctx context.Context) iter.Seq2[K, error]
+	// Expected is the least number of keys that the first filter has room for.
+	// Each rebuild sizes itself.
+	Expected int
+	// FalsePositiveRate is the share of absent keys that may get through.
+	// The default is 0.001, which takes 2.25 bytes a key.
+	FalsePositiveRate float64
+	// RebuildEvery is the time between scans. The default is one hour.
+	RebuildEvery time.Duration
+}
+
+func (f *Filter[K]) resolve(p *problems) {
+	if f.Keys == nil {
+		p.add("Filter.Keys", "is required")
+	}
+	setting(p, "Filter.Expected", &f.Expected, 0, 0)
+	if f.Expected > 200_000_000 {
+		p.add("Filter.Expected", "is %d; it must be at most 200,000,000", f.Expected)
+	}
+	required(p, "Filter.FalsePositiveRate", &f.FalsePositiveRate, 0.001)
+	if rate := f.FalsePositiveRate; rate > 0 && rate < 1e-9 || rate > 0.5 {
+		p.add("Filter.FalsePositiveRate", "is %v; it must be from 1e-9 to 0.5", rate)
+	}
+	setting(p, "Filter.RebuildEvery", &f.RebuildEvery, time.Hour, Forever)
+	unitGiven(p, "Filter.RebuildEvery", f.RebuildEvery)
+}
+
+func (c *Cache[K, V]) newFilter() *filter.Filter {
+	f := c.cfg.Filter
+	if f == nil {
+		return nil
+	}
+	return filter.New(filter.Config{
+		Scan: c.scan, Expected: f.Expected, Rate: f.FalsePositiveRate, RebuildEvery: f.RebuildEvery,
+		ReplicaLag: c.cfg.ReplicaLag, Log: c.cfg.Logger,
+	})
+}
+
+func (c *Cache[K, V]) keepFilter() {
+	if c.topic == nil {
+		c.filter.Run(c.ctx)
+		return
+	}
+	c.filter.Follow(c.ctx, filter.Store{Pipe: c.pipe, Names: c.names}, c.topic)
+}
+
+func (c *Cache[K, V]) scan(ctx context.Context, add func(text []byte)) error {
+	release, err := c.origin.admitScan(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	_, err = safely("Filter.Keys", func() (none struct{}, _ error) {
+		var buf [128]byte
+		for key, err := range c.cfg.Filter.Keys(ctx) {
+			if err != nil {
+				return none, err
+			}
+			if ctx.Err() != nil {
+				return none, ctx.Err()
+			}
+			if text, err := c.keys.Append(buf[:0], key); err == nil { // any other key is invalid to read, too
+				add(text)
+			}
+		}
+		return none, nil
+	})
+	return err
+}
+
+// judge asks the filter about a key, and hands one refused key at a time to the audit.
+func (c *Cache[K, V]) judge(key K, text []byte) filter.Verdict {
+	verdict := c.verdict(text)
+	if verdict == filter.Refused {
+		select {
+		case c.audits <- key:
+		default:
+		}
+	}
+	return verdict
+}
+
+func (c *Cache[K, V]) verdict(text []byte) filter.Verdict {
+	// A downloaded filter lacks our deferred writes. Each is added before it leaves
+	// the queue, so the queue is asked first.
+	if c.filter == nil || c.topic != nil && c.topic.Deferred(text) {
+		return filter.Admitted
+	}
+	return c.filter.Judge(text)
+}
+
+const auditEvery = time.Second
+
+// audit loads one refused key a second, in the background, to find inserts that
+// nobody announced. It gives an announcement that second to arrive.
+func (c *Cache[K, V]) audit() {
+	var suspect string
+	for found := false; c.sleep(auditEvery); {
+		if found && c.verdict([]byte(suspect)) == filter.Refused {
+			c.missed(suspect)
+		}
+		select {
+		case key := <-c.audits:
+			c.readAll(c.ctx, []K{key}, 1, c.beginWarm, func(r *read[K, V], _ clock.Instant) {
+				// A value from Redis may be of a row that has since been deleted.
+				suspect, found = r.id, r.answer.Source == flight.Origin && r.answer.Entry != nil && !r.answer.Entry.Absent
+			})
+		case <-c.ctx.Done():
+		}
+	}
+}
+
+func (c *Cache[K, V]) missed(id string) {
+	c.count.auditMisses.Add(1)
+	c.logAudit.Do(func() {
+		c.cfg.Logger.Warn("levee: the filter hid a row that was inserted without Invalidate or Set; rebuilding it")
+	})
+	c.filter.Missed()
+	_ = c.invalidate(c.ctx, id) // the announcement that was missing; if it is deferred, it is sent later
+}
