@@ -219,3 +219,51 @@ func TestColdFleetRecoversFromAnOriginThatSlowsUnderLoad(t *testing.T) {
 		t.Errorf("%d loads ran at once", d.peakLoads())
 	}
 }
+
+func TestNewcomerWaitsForLongLoadsRatherThanPassTheBudget(t *testing.T) {
+	t.Parallel()
+	d, r := fullDatabase(), testserver.Redis(t)
+	held := d.hold()
+	a := join(t, r.URL(), 3, func(c *levee.OriginConfig) { c.Timeout = levee.Off })
+	c := newCache(t, d, nil, under(a.Origin))
+	sharesBecome(t, "[3]", a)
+	var loads []heldLoad
+	for _, key := range numbered("k", 3) {
+		start(bg, c, key)
+		loads = append(loads, <-held)
+	}
+	b := join(t, r.URL(), 3)
+	wantErr(t, b.Do(bg, func(context.Context) error { return nil }), levee.ErrOverloaded)
+	for _, load := range loads {
+		load.finish()
+	}
+	sharesBecome(t, "[1 2]", a, b)
+}
+
+func TestProcessThatReplacesACrashedOneNeedNotWaitOutItsShare(t *testing.T) {
+	t.Parallel()
+	r := testserver.Redis(t)
+	startChild(t, r.URL(), numbered("k", 6)...)()
+	m := join(t, r.URL(), 6)
+	sharesBecome(t, "[1]", m)
+	equal(t, "processes", m.Stats().Processes, 2)
+}
+
+func TestOneMembersBreaksDoNotStopTheFleetFromGrowing(t *testing.T) {
+	t.Parallel()
+	r := testserver.Redis(t)
+	proxy := testserver.Proxy(t, r.Addr())
+	flaky := join(t, proxy.URL(), 8)
+	sharesBecome(t, "[8]", flaky)
+	var newcomer member
+	eventually(t, "the newcomer has its share", func() bool {
+		relinks := flaky.store.Stats().Relinks
+		proxy.Cut()
+		proxy.Heal()
+		eventually(t, "the link is back", func() bool { return flaky.store.Stats().Relinks > relinks })
+		if newcomer.Origin == nil && relinks > 5 {
+			newcomer = join(t, r.URL(), 8)
+		}
+		return newcomer.Origin != nil && newcomer.Stats().Limit == 4
+	})
+}

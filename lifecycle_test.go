@@ -100,7 +100,7 @@ func TestCloseUnderLoad(t *testing.T) {
 	}
 	wantErr(t, o.Do(bg, func(context.Context) error { return nil }), levee.ErrClosed)
 	wantErr(t, store.Flush(bg), levee.ErrClosed)
-	equal(t, "fields left in the ledger", fmt.Sprint(r.Client().HKeys(bg, "levee:ledger:db").Val()), "[.calm]")
+	equal(t, "fields left in the ledger", fmt.Sprint(r.Client().HKeys(bg, "levee:ledger:db").Val()), "[.calm .server]")
 	goleak.VerifyNone(t, before)
 }
 

@@ -21,15 +21,13 @@ const (
 	turnEvery      = time.Second
 	unsettledEvery = 100 * time.Millisecond // while permits are changing hands, or Redis is down
 
-	// Each process may always run one load, but a newcomer first gives the others
-	// this long to make room. It is less than the default wait in the queue.
+	// A newcomer that cannot reach the ledger runs one load after this long, which is
+	// less than the default wait in the queue.
 	joinPatience = 1500 * time.Millisecond
 )
 
 // A Link tells a member what it needs to know of the rest of the fleet.
 type Link interface {
-	// Epoch changes after each break.
-	Epoch() uint64
 	// Tried is closed once the first attempt to reach Redis has ended.
 	Tried() <-chan struct{}
 	WatchMembers(origin string) (news <-chan struct{}, stop func())
@@ -62,7 +60,7 @@ type Member struct {
 	seq      uint64
 	share    int
 	reported int    // loads running, as the ledger was last told
-	epoch    uint64 // of the link at the last turn that succeeded
+	acked    uint64 // the seq of the last turn that succeeded
 }
 
 // Join enters the ledger for up to want permits. The queue's limit must be zero.
@@ -89,10 +87,9 @@ func (m *Member) run(ctx context.Context) {
 	defer close(m.stopped)
 	news, stopWatching := m.fleet.Link.WatchMembers(m.fleet.Origin)
 	defer stopWatching()
-	impatient := time.After(joinPatience)
 	select {
 	case <-m.fleet.Link.Tried():
-	case <-impatient:
+	case <-time.After(joinPatience):
 		m.setShare(1)
 	case <-ctx.Done():
 		return
@@ -106,10 +103,8 @@ func (m *Member) run(ctx context.Context) {
 		select {
 		case <-time.After(pause):
 		case <-news:
-		case <-impatient:
-			m.setShare(max(m.share, 1))
 		case <-ctx.Done():
-			m.call(0, false).Wait(nil) // if it is lost, the others presume us dead in time
+			m.call(0).Wait(nil) // if it is lost, the others presume us dead in time
 			return
 		}
 	}
@@ -118,26 +113,25 @@ func (m *Member) run(ctx context.Context) {
 // turn reports to the ledger and takes the share that it gives. It reports
 // whether the member has its due and no more.
 func (m *Member) turn() (settled bool) {
-	epoch := m.fleet.Link.Epoch()
-	reply, err := m.call(m.want, m.epoch != 0 && epoch != m.epoch).Reply(4)
+	reply, err := m.call(m.want).Reply(4)
 	if err != nil {
 		m.setShare(max(m.share, 1))
 		return false
 	}
 	before, target := m.share, int(reply.Int(1))
-	m.epoch = epoch
+	m.acked = m.seq
 	m.setShare(int(reply.Int(0)))
 	m.note(reply.Int(2), reply.Int(3))
 	return m.share == target && before <= target && m.reported <= target
 }
 
-func (m *Member) call(want int, sawBreak bool) *pipe.Call {
+func (m *Member) call(want int) *pipe.Call {
 	f := m.fleet
 	m.seq++
 	m.reported = m.queue.Usage().Running
 	news := wire.Message{Kind: wire.Members, Sender: f.Names.Process, Name: wire.Escape(f.Origin)}
 	return f.Pipe.Do(ledgerScript.Call(f.Names.Ledger(f.Origin),
-		m.id, m.seq, f.Limit, want, m.share, m.reported, sawBreak, f.Names.Channel, news.String()))
+		m.id, m.seq, f.Limit, want, m.share, m.reported, m.acked, f.Names.Channel, news.String()).Urgent())
 }
 
 func (m *Member) setShare(share int) {

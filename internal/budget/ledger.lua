@@ -1,14 +1,15 @@
 -- One member's turn at an origin's ledger, a hash:
 --   <member>  "1 seq seen limit want held"
 --   .calm     until when nobody grows or is presumed dead
+--   .server   the run_id of the server that took the last turn
 -- `held` is the most that a member may be running. It grows only here, and only
 -- into what the others have reported giving up, so the sum stays within the limit.
 -- Times are this server's, in milliseconds. Returns {share, target, processes, limit}.
 -- A member whose name begins with + is a scan, which shares like any process.
 local key, me, seq = KEYS[1], ARGV[1], tonumber(ARGV[2])
 local myLimit, want, share, running = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
-local sawBreak, channel, message = ARGV[7] == '1', ARGV[8], ARGV[9]
-local DEAD, GAP, CALM_BREAK, CALM_NEW = 8000, 3000, 5000, 1500
+local acked, channel, message = tonumber(ARGV[7]), ARGV[8], ARGV[9]
+local DEAD, GAP, LATE, CALM_BREAK, CALM_NEW = 8000, 3000, 2000, 5000, 1500
 local function int(n) return string.format('%.0f', n) end
 
 local t = redis.call('TIME')
@@ -17,11 +18,15 @@ local now = t[1] * 1000 + math.floor(t[2] / 1000)
 -- A write first: a full server then allows the rest.
 redis.call('HDEL', key, '.none')
 local fields = redis.call('HGETALL', key)
-local others, mine, calm, lastSeen = {}, nil, 0, 0
+local info = redis.pcall('INFO', 'server')
+local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+local others, mine, calm, lastSeen, lastServer = {}, nil, 0, 0, nil
 for i = 1, #fields, 2 do
   local s, seen, limit, w, held = string.match(fields[i + 1], '^1 (%d+) (%d+) (%d+) (%d+) (%d+)')
   if fields[i] == '.calm' then
     calm = tonumber(fields[i + 1]) or 0
+  elseif fields[i] == '.server' then
+    lastServer = fields[i + 1]
   elseif s then
     local m = {id = fields[i], seq = tonumber(s), seen = tonumber(seen), limit = tonumber(limit), want = tonumber(w), held = tonumber(held)}
     lastSeen = math.max(lastSeen, m.seen)
@@ -43,20 +48,23 @@ if want == 0 then
   return {0, 0, 0, 0}
 end
 
--- After any sign of a break, holders may be missing from the ledger or look dead.
--- A ledger with nobody in it may be a new fleet or an emptied Redis.
-if sawBreak or (not mine and share > 0) or (lastSeen > 0 and now - lastSeen > GAP) then
+-- After a break that all members share, holders may be missing from the ledger or
+-- look dead. One member's own trouble is none: it would keep the fleet from growing.
+-- A missing ledger may be a new fleet or an emptied Redis.
+local lost = (mine and mine.seq < acked) or (not mine and share > 0) or (lastServer and lastServer ~= server and lastSeen > 0)
+if lost or (lastSeen > 0 and now - lastSeen > GAP) then
   calm = math.max(calm, now + CALM_BREAK)
-elseif lastSeen == 0 then
+elseif lastServer ~= server then
   calm = math.max(calm, now + CALM_NEW)
 end
 
-local members, limit, othersHeld = {{id = me, want = want}}, myLimit, 0
+local members, limit, othersHeld, late = {{id = me, want = want}}, myLimit, 0, false
 for _, m in ipairs(others) do
   if now - m.seen > DEAD and now >= calm then
     redis.call('HDEL', key, m.id)
   else
     othersHeld = othersHeld + m.held
+    late = late or now - m.seen > LATE
     if m.want > 0 then
       members[#members + 1] = m
       limit = math.min(limit, m.limit)
@@ -81,12 +89,16 @@ local free = total - othersHeld
 if now < calm then
   free = math.min(free, 1)
 end
+-- A newcomer waits for the living to make room, but not for one that has gone silent.
+if late then
+  free = math.max(free, 1)
+end
 -- Until the member has this reply it goes on with its old share.
 local held = math.max(share, running)
 share = math.min(target, math.max(share, free))
 held = math.max(held, share)
 
-redis.call('HSET', key, '.calm', int(calm),
+redis.call('HSET', key, '.calm', int(calm), '.server', server,
   me, '1 ' .. int(seq) .. ' ' .. int(now) .. ' ' .. int(myLimit) .. ' ' .. int(want) .. ' ' .. int(held))
 redis.call('EXPIRE', key, 24 * 3600)
 if not mine then
