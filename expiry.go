@@ -96,14 +96,11 @@ func (c *Cache[K, V]) lastResortUntil(key K, e *local.Entry[V]) clock.Instant {
 	case c.local.Pinned(key):
 		return past(e, Forever)
 	case c.local.Doubted(e):
-		return e.Fresh
+		// After an outage longer than the TTL every copy is stale, and the origin
+		// cannot reload them all at once. A missed write lasts one TTL, as it would in a fresh copy.
+		return min(past(e, c.staleWindow()), max(e.Fresh, c.local.DoubtedAt().Add(e.TTL)))
 	}
 	return past(e, c.staleWindow())
-}
-
-// whileLoadedElsewhere is how long e is served instead of waiting for another process.
-func (c *Cache[K, V]) whileLoadedElsewhere(key K, e *local.Entry[V]) clock.Instant {
-	return max(e.Fresh, c.revalidateUntil(key, e))
 }
 
 func (c *Cache[K, V]) staleWindow() time.Duration {

@@ -323,3 +323,87 @@ func TestRestoreCannotUndoInvalidateAll(t *testing.T) {
 	a.relinks(t, 1)
 	reads(t, linked(t, r.URL(), d).cache, "k", "v2")
 }
+
+func TestWritesAreNotRepeatedUnlessRedisCanHaveUndoneThem(t *testing.T) {
+	for name, fault := range map[string]func(*testing.T, *testserver.RedisServer, *testserver.TCPProxy, process){
+		"a break": func(t *testing.T, _ *testserver.RedisServer, proxy *testserver.TCPProxy, a process) {
+			proxy.Cut()
+			proxy.Heal()
+			a.relinks(t, 1)
+		},
+		"an evicted mark": func(t *testing.T, r *testserver.RedisServer, _ *testserver.TCPProxy, a process) {
+			marks := r.Client().Keys(bg, "levee:mark:*").Val()
+			must(t, r.Client().Del(bg, marks...).Err())
+			eventually(t, "the mark is back", func() bool { return r.Client().Exists(bg, marks...).Val() == 1 })
+			must(t, a.store.Flush(bg))
+			equal(t, "relinks", a.store.Stats().Relinks, 0)
+		},
+		"an empty server": func(t *testing.T, r *testserver.RedisServer, _ *testserver.TCPProxy, a process) {
+			eventually(t, "the write is too old to overlap a failover", func() bool { return reads(t, a.cache, "k", "v").Age > 2500*time.Millisecond })
+			r.Restart()
+			a.relinks(t, 1)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d, r := fullDatabase(), testserver.Redis(t)
+			proxy := testserver.Proxy(t, r.Addr())
+			a := linked(t, proxy.URL(), d)
+			must(t, a.Set(bg, "k", "v"))
+			fault(t, r, proxy, a)
+			d.takes(0, errDown)
+			reads(t, a.cache, "k", "v") // a repeat would have dropped it from both tiers
+		})
+	}
+}
+
+func TestStaleCopyOutlastsTheReturnOfTheLinkByOneTTL(t *testing.T) {
+	t.Parallel()
+	d, r := fullDatabase(), testserver.Redis(t)
+	a := linked(t, r.URL(), d, func(c *config) { c.TTL, c.StaleIfError = 2*time.Second, time.Hour })
+	reads(t, a.cache, "k", "of k")
+	d.takes(0, errDown)
+	r.Kill()
+	eventually(t, "it is stale", func() bool { return reads(t, a.cache, "k", "of k").Stale })
+	r.Restart()
+	a.relinks(t, 1)
+	reads(t, a.cache, "k", "of k")
+	eventually(t, "it is no longer served", func() bool { _, err := a.Get(bg, "k"); return err != nil })
+}
+
+func TestUncheckedCopyIsNotServedWhileAnotherProcessLoads(t *testing.T) {
+	t.Parallel()
+	d, r := newDatabase("k", "v1"), testserver.Redis(t)
+	proxy := testserver.Proxy(t, r.Addr())
+	a, b := linked(t, r.URL(), d), linked(t, proxy.URL(), d)
+	reads(t, b.cache, "k", "v1")
+	proxy.Cut()
+	d.put("k", "v2")
+	must(t, a.Invalidate(bg, "k"))
+	proxy.Heal()
+	b.relinks(t, 1)
+
+	held := d.hold()
+	fromA := start(bg, a.cache, "k")
+	load := <-held
+	fromB := start(bg, b.cache, "k")
+	eventually(t, "b stands by", func() bool { return r.Client().HExists(bg, recordKey("k"), "waited").Val() })
+	load.finish()
+	gets(t, fromA, "v2")
+	gets(t, fromB, "v2")
+}
+
+func TestDeferredWriteOutlivesItsCache(t *testing.T) {
+	t.Parallel()
+	d, r := newDatabase("k", "v1"), testserver.Redis(t)
+	proxy := testserver.Proxy(t, r.Addr())
+	a, b := linked(t, proxy.URL(), d), linked(t, r.URL(), d)
+	reads(t, b.cache, "k", "v1")
+	proxy.Cut()
+	d.put("k", "v2")
+	wantErr(t, a.Invalidate(bg, "k"), levee.ErrDeferred)
+	must(t, a.Close())
+	proxy.Heal()
+	must(t, a.store.Flush(bg))
+	comesToRead(t, b.cache, "k", "v2")
+}

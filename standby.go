@@ -41,7 +41,7 @@ func (c *Cache[K, V]) standBy(from caller, jobs []*job[K, V]) {
 			j.giveUp = limit
 			c.count.leaseWaits.Add(1)
 		}
-		j.Offer(c.whileLoadedElsewhere)
+		j.Offer(c.revalidateUntil)
 	}
 
 	wake := make(chan struct{}, 1)

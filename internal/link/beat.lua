@@ -1,18 +1,36 @@
 -- One heartbeat on one shard: moves this process's mark, and sends an echo.
 -- A mark behind the one expected shows that the server has lost writes. It is
 -- then left where it is, so that the evidence survives a lost reply.
-local expected, now, channel, echo, events = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+-- Returns {mark found, whether it could publish, server, age of levee's data or -1}.
+local mark, since = KEYS[1], KEYS[2]
+local expected, now, known, channel, echo, events = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 
-local found = redis.call('GET', KEYS[1]) or '0'
-local mark = found
-if tonumber(found) >= expected and tonumber(found) < tonumber(now) then
-  mark = now
+redis.call('EXPIRE', mark, 3600) -- a full server allows a SET after this, and a replica refuses it
+local info = redis.pcall('INFO', 'server')
+local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+
+local found = tonumber(redis.call('GET', mark) or '0') or 0
+if found == 0 and server ~= '' and server == known then
+  found = expected -- it was evicted: a server that has run all along has undone nothing
 end
-redis.call('DEL', KEYS[1]) -- a full server allows a SET after this, and a replica refuses it
-redis.call('SET', KEYS[1], mark, 'EX', 3600)
+redis.call('SET', mark, (found >= expected and found < tonumber(now)) and now or string.format('%.0f', found), 'EX', 3600)
+
+-- If levee's data began on this very server, it holds nothing from before then.
+local t, age, month = redis.call('TIME'), -1, 30 * 24 * 3600
+local time = t[1] * 1000000 + t[2]
+local first, began = string.match(redis.call('GET', since) or '', '^1 (%x*) (%d+)$')
+if first then
+  redis.call('EXPIRE', since, month)
+else
+  first, began = server, time
+  redis.call('SET', since, '1 ' .. server .. ' ' .. string.format('%.0f', time), 'EX', month)
+end
+if server ~= '' and first == server then
+  age = math.max(time - tonumber(began), 0)
+end
 
 local sent = redis.pcall('PUBLISH', channel, echo)
 if type(sent) == 'number' and events ~= '' then
   sent = redis.pcall('PUBLISH', events, '')
 end
-return {tonumber(found), type(sent) == 'number' and 1 or 0}
+return {found, type(sent) == 'number' and 1 or 0, server, age}

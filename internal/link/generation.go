@@ -50,13 +50,14 @@ func (t *Topic) readGeneration(call *pipe.Call) error {
 	}
 	anchor := clock.Anchor{Local: clock.Now(), Redis: clock.Stamp(reply.Int(1))} // errs late, as a lag should
 	t.raisedAt.Store(int64(anchor.Instant(clock.Stamp(reply.Int(2)))))
-	t.adopt(reply.Int(0))
+	t.adopt(reply.Int(0), false)
 	return nil
 }
 
 // adopt takes a generation that is higher than ours, and clears the listeners.
+// The first to be read is no news, unless it was announced.
 // The lock makes anyone who sees the new number wait until they are cleared.
-func (t *Topic) adopt(generation int64) {
+func (t *Topic) adopt(generation int64, announced bool) {
 	t.adopting.Lock()
 	defer t.adopting.Unlock()
 	old := t.generation.Load()
@@ -64,7 +65,7 @@ func (t *Topic) adopt(generation int64) {
 		return
 	}
 	t.generation.Store(generation) // first, so that no flight begun after the clearing has the old one
-	if old != 0 {
+	if old != 0 || announced {
 		t.each(Listener.Cleared)
 	}
 }

@@ -30,6 +30,9 @@ type mark struct {
 	acked   clock.Instant // the last mark that the shard took
 	heard   clock.Instant // the last one whose echo also arrived
 	doubted bool          // the server may have changed since
+
+	server   string        // that took acked
+	replaced clock.Instant // when that was first seen in place of another
 }
 
 // A beat is a heartbeat that a shard has answered.
@@ -57,14 +60,15 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 		if !shard.Up() {
 			events = l.names.Channel
 		}
-		call := beatScript.Call(l.names.Mark(m.tag), micros(m.acked), micros(sent), l.names.Echo(), b.echo, events)
+		call := beatScript.CallKeys([]string{l.names.Mark(m.tag), l.names.Since(m.tag)},
+			micros(m.acked), micros(sent), m.server, l.names.Echo(), b.echo, events)
 		shard.Probe(call)
 		beats, calls = append(beats, b), append(calls, call)
 	}
 
 	var repaired []*pipe.Shard
 	for i, b := range beats {
-		reply, err := calls[i].Reply(2)
+		reply, err := calls[i].Reply(4)
 		if err == nil && reply.Int(1) == 0 {
 			err = errNoChannel
 		}
@@ -74,7 +78,7 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 			continue
 		}
 		answered = append(answered, b)
-		if l.repair(b, clock.Instant(reply.Int(0))*clock.Instant(time.Microsecond)) {
+		if l.repair(b, witnessOf(reply, sent)) {
 			repaired = append(repaired, b.shard)
 		}
 	}
@@ -86,23 +90,44 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 	return answered, failure
 }
 
-// repair queues again the writes that the shard may have lost, given the mark
-// that was found there. It reports whether there was a break to repair.
-func (l *Link) repair(b beat, found clock.Instant) bool {
+// A witness is what a heartbeat found on a shard.
+type witness struct {
+	mark   clock.Instant
+	server string        // its run_id; "" if the user may not ask
+	began  clock.Instant // it has nothing of levee's from before this; 0 if it may have
+}
+
+func witnessOf(reply pipe.Reply, sent clock.Instant) witness {
+	w := witness{mark: clock.Instant(reply.Int(0)) * clock.Instant(time.Microsecond), server: reply.Text(2)}
+	if age := reply.Int(3); age >= 0 {
+		w.began = sent.Add(-time.Duration(age) * time.Microsecond)
+	}
+	return w
+}
+
+// repair queues again the writes that the shard may have lost. It reports whether
+// there was a break to repair.
+func (l *Link) repair(b beat, w witness) bool {
 	m := b.mark
-	lost := micros(found) < micros(m.acked)
-	broke := lost || m.doubted || !b.shard.Up()
-	if broke && m.acked != 0 {
+	lost, replaced := micros(w.mark) < micros(m.acked), m.acked != 0 && w.server != m.server
+	if m.server = w.server; replaced {
+		m.replaced = b.sent
+	}
+	broke := lost || replaced || m.doubted || !b.shard.Up()
+
+	// A break alone loses no write, and a needless repeat costs the fleet its copies.
+	sameServer := w.server != "" && !lost && b.sent.Sub(m.replaced) > repeatMargin
+	if broke && m.acked != 0 && !sameServer {
 		// A beat that was not heard may have gone to a new master while writes
 		// were still going to the old one, so it vouches for nothing.
 		for _, t := range l.allTopics() {
-			t.repeat(b.shard, min(found, m.heard))
+			t.repeat(b.shard, max(min(w.mark, m.heard), w.began))
 		}
 	}
 	l.broke = l.broke || broke
 	m.doubted, m.acked = false, b.sent
 	if lost {
-		m.acked = max(found, 1)
+		m.acked = max(w.mark, 1)
 	}
 	return broke
 }

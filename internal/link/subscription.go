@@ -67,13 +67,15 @@ func (l *Link) unsubscribe() {
 	}
 	l.proven.Store(nil)
 	l.sub.cancel()
-	l.sub = nil
-	l.broke = true
-	// A subscription is also lost when its server is replaced by one that lacks
-	// the last writes.
-	for _, m := range l.marks {
-		m.doubted = true
+	select {
+	case <-l.sub.confirmed:
+		// It may have been lost as its server was replaced by one that lacks the last writes.
+		for _, m := range l.marks {
+			m.doubted = true
+		}
+	default:
 	}
+	l.sub, l.broke = nil, true
 }
 
 func (l *Link) listen(ctx context.Context, s *subscription, shard *pipe.Shard) error {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/wire"
 )
 
@@ -38,6 +39,7 @@ type Topic struct {
 	listeners atomic.Pointer[[]Listener] // replaced under link.mu
 	lag       atomic.Int64               // the longest ReplicaLag among them
 	filtered  atomic.Bool                // the cache has a filter, here or elsewhere
+	lastWrite atomic.Int64               // when it was begun
 
 	adopting   sync.Mutex
 	generation atomic.Int64
@@ -77,7 +79,14 @@ func (t *Topic) Detach(listener Listener) {
 	t.listeners.Store(&listeners)
 }
 
-func (t *Topic) unused() bool { return len(*t.listeners.Load()) == 0 && t.outbox.len() == 0 }
+// linger is how long a topic outlasts its last write, which may still be on its
+// way, or have to be repeated.
+const linger = time.Minute
+
+func (t *Topic) unused() bool {
+	idle := clock.Now().Sub(clock.Instant(t.lastWrite.Load())) > linger+8*t.link.pipe.Timeout()
+	return idle && len(*t.listeners.Load()) == 0 && t.outbox.len() == 0
+}
 
 func (t *Topic) each(tell func(Listener)) {
 	for _, l := range *t.listeners.Load() {
@@ -134,8 +143,8 @@ func (t *Topic) deliver(m wire.Message) {
 	case wire.Built:
 		t.each(Listener.Built)
 	case wire.Raised:
-		if generation, err := strconv.ParseInt(m.Body, 10, 64); err == nil && t.generation.Load() != 0 {
-			t.adopt(generation)
+		if generation, err := strconv.ParseInt(m.Body, 10, 64); err == nil && m.Sender != t.names.Process {
+			t.adopt(generation, true)
 		}
 	}
 }

@@ -54,10 +54,11 @@ func (t *Topic) Write(ctx context.Context, ids []string, call func(id string) *p
 // Each write also goes to the filter, whether or not this process has one: a
 // service that only writes need not know that its readers do.
 func (t *Topic) send(ctx context.Context, ids []string, call func(id string) *pipe.Call) []error {
+	t.lastWrite.Store(int64(clock.Now()))
 	repairs := t.outbox.repairCount()
 	calls := make([]*pipe.Call, 0, 2*len(ids))
 	for _, id := range ids {
-		calls = append(calls, filter.Add(t.names, id, t.filtered.Load()), call(id))
+		calls = append(calls, filter.Add(t.names, id, t.filtered.Load()).Urgent(), call(id).Urgent())
 	}
 	t.link.pipe.Send(calls...)
 	errs := make([]error, len(ids))
@@ -104,7 +105,8 @@ func (t *Topic) InvalidateAll(ctx context.Context) error {
 }
 
 func (t *Topic) raise(ctx context.Context) error {
-	call := t.link.pipe.Do(t.generationCall(true))
+	t.lastWrite.Store(int64(clock.Now()))
+	call := t.link.pipe.Do(t.generationCall(true).Urgent())
 	if err := outcome(ctx, call); err != nil {
 		return err
 	}

@@ -37,6 +37,8 @@ type Tier[K comparable, V any] struct {
 	epoch   atomic.Uint32
 	pins    pins[K, V]
 	closed  bool
+
+	doubtedAt atomic.Int64
 }
 
 // Not-founds have a shelf of their own, where a flood of them evicts no value.
@@ -119,7 +121,13 @@ func (t *Tier[K, V]) Quiet(e *Entry[V], now clock.Instant) bool {
 func (t *Tier[K, V]) Doubted(e *Entry[V]) bool { return e.epoch != t.epoch.Load() }
 
 // Doubt makes every entry doubted.
-func (t *Tier[K, V]) Doubt() { t.epoch.Add(1) }
+func (t *Tier[K, V]) Doubt() {
+	t.doubtedAt.Store(int64(clock.Now()))
+	t.epoch.Add(1)
+}
+
+// DoubtedAt returns when Doubt was last called.
+func (t *Tier[K, V]) DoubtedAt() clock.Instant { return clock.Instant(t.doubtedAt.Load()) }
 
 // Put stores a new entry, which is not doubted.
 func (t *Tier[K, V]) Put(key K, e *Entry[V]) {

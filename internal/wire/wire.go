@@ -30,6 +30,9 @@ func (n Names) Mark(tag int) string {
 	return n.Prefix + ":mark:{" + strconv.Itoa(tag) + "}:" + n.Process
 }
 
+// Since is the key that says when, and on which server, levee's data on that shard began.
+func (n Names) Since(tag int) string { return n.Prefix + ":since:{" + strconv.Itoa(tag) + "}" }
+
 // Ledger is the key of an origin's permits.
 func (n Names) Ledger(origin string) string { return n.Prefix + ":ledger:" + Escape(origin) }
 
