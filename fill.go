@@ -96,6 +96,9 @@ func (c *Cache[K, V]) encode(e *local.Entry[V]) ([]byte, error) {
 		return nil, err
 	}
 	e.Size = uint32(len(data))
+	if c.records != nil {
+		c.records.NoteSize(len(data))
+	}
 	return data, nil
 }
 
@@ -116,6 +119,7 @@ func (c *Cache[K, V]) decode(key K, v record.Value) (*local.Entry[V], error) {
 			return nil, err
 		}
 		e.Size = uint32(min(len(v.Data), record.MaxValue))
+		c.records.NoteSize(len(v.Data))
 	}
 	c.holdToOwnTTL(e)
 	c.schedule(key, e)

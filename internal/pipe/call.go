@@ -18,6 +18,8 @@ type Call struct {
 	cmd    *redis.Cmd
 	script *Script // nil for a plain command
 	timed  bool    // the caller wants Anchor
+	urgent bool
+	reply  int // bytes expected, beyond a few
 
 	batch *batch // nil if the call was never queued
 	err   error  // why it was not
@@ -31,6 +33,20 @@ func Command(key string, args ...any) *Call {
 // Timed asks for the server's time along with the reply; see Anchor.
 func (c *Call) Timed() *Call {
 	c.timed = true
+	return c
+}
+
+// Urgent lets the call pass a backlog. It is for what keeps a promise: a write, the
+// upkeep of a lease or of a share.
+func (c *Call) Urgent() *Call {
+	c.urgent = true
+	return c
+}
+
+// Expecting says about how large the reply will be. A pipeline has one timeout, so
+// it must not hold too many large ones.
+func (c *Call) Expecting(bytes int) *Call {
+	c.reply = bytes
 	return c
 }
 
@@ -67,14 +83,14 @@ func (c *Call) spellOut() {
 	c.cmd = redis.NewCmd(context.Background(), append([]any{"eval", c.script.source}, c.cmd.Args()[2:]...)...)
 }
 
-// size is about how many bytes the call puts on the wire.
+// size is about how many bytes the call and its reply put on the wire.
 func (c *Call) size() (n int) {
 	for _, arg := range c.cmd.Args() {
 		if b, ok := arg.([]byte); ok {
 			n += len(b)
 		}
 	}
-	return n + 4*len(c.key)
+	return n + 4*len(c.key) + c.reply
 }
 
 // Wait waits for the call to end, and reports false if cancel is closed first.

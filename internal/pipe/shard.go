@@ -20,6 +20,7 @@ const (
 	maxBatchCalls = 512     // calls in one pipeline
 	maxBatchBytes = 1 << 20 // a pipeline this large takes no more calls
 	maxBatches    = 1024    // pipelines waiting
+	maxWaits      = 4       // timeouts that one may wait; a Redis that is only slow still spares the origin
 )
 
 var (
@@ -50,13 +51,17 @@ type batch struct {
 	calls  []*Call
 	bytes  int
 	anchor clock.Anchor
+	made   clock.Instant
+	jumped bool // ahead of a backlog
 
 	end  sync.Once
 	err  error
 	done chan struct{}
 }
 
-func newBatch() *batch { return &batch{done: make(chan struct{})} }
+func newBatch() *batch { return &batch{made: clock.Now(), done: make(chan struct{})} }
+
+func (b *batch) hasRoom() bool { return len(b.calls) < maxBatchCalls && b.bytes < maxBatchBytes }
 
 func (b *batch) add(c *Call) {
 	c.batch = b
@@ -146,20 +151,36 @@ func (s *Shard) enqueue(calls []*Call) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range calls {
-		switch last := len(s.queue) - 1; {
-		case !s.Up():
+		if !s.Up() {
 			c.err = ErrDown
-		case last >= 0 && len(s.queue[last].calls) < maxBatchCalls && s.queue[last].bytes < maxBatchBytes:
-			s.queue[last].add(c)
-		case len(s.queue) < maxBatches:
-			b := newBatch()
-			b.add(c)
-			s.queue = append(s.queue, b)
-			s.work.Signal()
-		default:
+		} else if b := s.batchFor(c); b == nil {
 			c.err = errBacklog
+		} else {
+			b.add(c)
 		}
 	}
+}
+
+// batchFor finds or makes room for c: last in the queue, or, if c is urgent and
+// there is a backlog, behind the other urgent calls.
+func (s *Shard) batchFor(c *Call) *batch {
+	place, jumps := len(s.queue), c.urgent && len(s.queue) > 1
+	if jumps {
+		for place = 0; place < len(s.queue) && s.queue[place].jumped; {
+			place++
+		}
+	}
+	if place > 0 && s.queue[place-1].hasRoom() {
+		return s.queue[place-1]
+	}
+	if place >= maxBatches {
+		return nil
+	}
+	b := newBatch()
+	b.jumped = jumps
+	s.queue = slices.Insert(s.queue, place, b)
+	s.work.Signal()
+	return b
 }
 
 // serve sends batches until the shard is retired. Calls gather in the queue
@@ -178,7 +199,9 @@ func (s *Shard) serve() {
 		b := s.queue[0]
 		s.queue = slices.Delete(s.queue, 0, 1)
 		s.mu.Unlock()
-		if !s.send(b, replace) {
+		if clock.Now().Sub(b.made) > maxWaits*s.pipe.timeout {
+			b.finish(errBacklog)
+		} else if !s.send(b, replace) {
 			return
 		}
 	}

@@ -43,6 +43,8 @@ type Records struct {
 
 	// Arguments of every call, boxed once.
 	headerField, valueField, channel, leaseMs any
+
+	size atomic.Int64 // of recent values, erring high
 }
 
 // New returns the records of a cache.
@@ -61,6 +63,14 @@ func milliseconds(d time.Duration) int64 {
 		return 0
 	}
 	return (d - 1).Milliseconds() + 1
+}
+
+// NoteSize takes the size of a value that has been read or loaded.
+func (r *Records) NoteSize(bytes int) {
+	const small = 1 << 10 // a full pipeline of these is no burden
+	if old := r.size.Load(); old > small || bytes > small {
+		r.size.Store(max(int64(bytes), old-old/16))
+	}
 }
 
 // Key returns the Redis key of a record.
@@ -83,7 +93,7 @@ type Look struct {
 // of what Redis does.
 func (r *Records) Read(id string) *pipe.Call {
 	key := r.names.Record(id)
-	return pipe.Command(key, "hmget", key, r.headerField, r.valueField, "lease").Timed()
+	return pipe.Command(key, "hmget", key, r.headerField, r.valueField, "lease").Timed().Expecting(int(r.size.Load()))
 }
 
 // Found reads the reply to Read. What belongs to an earlier generation is left out.
@@ -140,7 +150,9 @@ func NewToken() string { return tokenPrefix + strconv.FormatUint(tokenCount.Add(
 // fresh value whose header is not seen. With no token it only looks. Either way,
 // if another holds the lease, the end of that lease will be announced.
 func (r *Records) Acquire(id, seen string, l Lease) *pipe.Call {
-	return leaseScript.Call(r.names.Record(id), r.headerField, r.valueField, seen, l.Token, l.Generation, r.leaseMs)
+	expected := int(r.size.Load())
+	return leaseScript.Call(r.names.Record(id), r.headerField, r.valueField, seen, l.Token, l.Generation, r.leaseMs).
+		Expecting(expected)
 }
 
 // Acquired reads the reply to Acquire.
@@ -163,14 +175,14 @@ func Acquired(c *pipe.Call, generation int64) (Look, error) {
 
 // Renew returns the call that extends a lease.
 func (r *Records) Renew(id string, l Lease) *pipe.Call {
-	return renewScript.Call(r.names.Record(id), l.Token, l.Generation, r.leaseMs)
+	return renewScript.Call(r.names.Record(id), l.Token, l.Generation, r.leaseMs).Urgent()
 }
 
 // Fill returns the call that stores v and ends the lease.
 func (r *Records) Fill(id string, l Lease, v Value) *pipe.Call {
 	v.Generation = l.Generation
 	return fillScript.Call(r.names.Record(id), l.Token, r.channel, r.names.Message(wire.Released, id),
-		r.headerField, header(v, l.Anchor), r.valueField, v.Data, int64(l.Anchor.Redis))
+		r.headerField, header(v, l.Anchor), r.valueField, v.Data, int64(l.Anchor.Redis)).Urgent()
 }
 
 // Discard returns the call that ends a lease whose load found something that is
