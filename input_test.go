@@ -262,3 +262,13 @@ func TestClientThatCouldServeOldValuesIsRefused(t *testing.T) {
 		must(t, client.Close())
 	}
 }
+
+func TestNotFoundForAWholeBatchIsAnErrorAndHidesNoRow(t *testing.T) {
+	d := newDatabase("a", "v", "b", "v")
+	c := newCache(t, d, nil, batched(d))
+	d.takes(0, levee.ErrNotFound)
+	_, err := c.GetMany(bg, []string{"a", "absent", "b"})
+	wantText(t, err, "must leave absent keys out")
+	d.takes(0, nil)
+	reads(t, c, "a", "v")
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -17,18 +18,17 @@ import (
 
 // load takes one batch through the origin.
 //
-// The permit comes before the lease, so that no lease waits in a queue while
-// another process could have loaded its key.
+// The permit comes before the lease and the lock, so that neither waits in a queue
+// while another process could have loaded its key.
 func (c *Cache[K, V]) load(from caller, jobs []*job[K, V]) {
 	if jobs = slices.DeleteFunc(jobs, c.rests); len(jobs) == 0 {
 		return
 	}
-	defer c.lock(jobs)()
-
 	permit, need, jobs := c.awaitPermit(from, jobs)
 	if permit == nil {
 		return
 	}
+	defer c.lock(jobs)()
 	if jobs = c.takeLeases(from, jobs); len(jobs) == 0 {
 		permit.Release()
 		return
@@ -72,7 +72,11 @@ func (c *Cache[K, V]) callLoader(from caller, f *frame, keys []K) (map[K]V, erro
 			ctx = c.cfg.LoadContext(ctx, from.ctx)
 		}
 		if len(keys) > 1 || c.cfg.Load == nil {
-			return c.cfg.LoadMany(ctx, keys)
+			values, err := c.cfg.LoadMany(ctx, keys)
+			if len(keys) > 1 && isNotFound(err) { // it does not say of which
+				err = fmt.Errorf("levee: LoadMany must leave absent keys out, not fail with %q", err.Error())
+			}
+			return values, err
 		}
 		value, err := c.cfg.Load(ctx, keys[0])
 		if err != nil {
