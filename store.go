@@ -15,6 +15,7 @@ import (
 
 	"github.com/levee/levee/internal/link"
 	"github.com/levee/levee/internal/pipe"
+	"github.com/levee/levee/internal/redisurl"
 	"github.com/levee/levee/internal/wire"
 )
 
@@ -59,7 +60,7 @@ const flushOnClose = time.Second
 // of the data servers; for the sentinels add ?sentinel_username= and
 // sentinel_password=. Other parameters are those of go-redis.
 func OpenStore(url string, cfg StoreConfig) (*Store, error) {
-	client, err := clientFor(url)
+	client, err := redisurl.Client(url)
 	if err != nil {
 		return nil, fmt.Errorf("levee: Redis URL: %w", err)
 	}

@@ -1,4 +1,5 @@
-package levee
+// Package redisurl builds the go-redis client that a URL describes.
+package redisurl
 
 import (
 	"cmp"
@@ -12,11 +13,11 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
-// clientFor builds the client that a URL describes. Its errors never quote the
+// Client returns the client. Its errors never quote the
 // URL, which may hold a password.
 //
 // The clients try each dial and command once: the link does the retrying.
-func clientFor(raw string) (redis.UniversalClient, error) {
+func Client(raw string) (redis.UniversalClient, error) {
 	u, deployment, hosts, err := splitURL(strings.TrimSpace(raw))
 	if err != nil {
 		return nil, err
