@@ -44,7 +44,8 @@ func drillCommand() *cobra.Command {
 	flags.IntVar(&opts.Procs, "procs", 4, "worker processes")
 	flags.IntVar(&opts.Budget, "budget", 5, "loads that levee may run at once, and connections that the drill's database allows")
 	flags.IntVar(&opts.Callers, "callers", 3000, "callers in all processes together, in stampede")
-	flags.IntVar(&opts.Rate, "rate", 1000, "reads a second in all processes together, in avalanche and outage")
+	flags.IntVar(&opts.Absent, "absent", 20_000, "reads of absent users in all processes together, in penetration")
+	flags.IntVar(&opts.Rate, "rate", 1000, "reads a second in all processes together, in scenarios with steady traffic")
 	flags.BoolVar(&opts.Freeze, "freeze", false, "freeze Redis instead of killing it, in outage")
 	flags.BoolVar(&report.JSON, "json", false, "print the rows as one JSON array")
 	return cmd

@@ -59,7 +59,7 @@ func Run(ctx context.Context, opts Options, observer Observer) (err error) {
 }
 
 func (s *stage) compare(ctx context.Context, sc *scenario) (Result, error) {
-	result := Result{Scenario: sc.name, Story: sc.story(s.opts.Shape, s.table)}
+	result := Result{Scenario: sc.name, Story: sc.story(s.opts.Shape, s.tablesOf(sc).limited)}
 	for _, st := range s.opts.strategies(sc) {
 		if st.needsZooKeeper {
 			err := s.openZooKeeper(ctx)

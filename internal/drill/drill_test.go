@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/levee/levee/internal/drill"
+	"github.com/levee/levee/internal/drill/orders"
 	"github.com/levee/levee/internal/testserver"
 )
 
@@ -39,7 +40,7 @@ func small(scenario string, strategies ...string) drill.Options {
 	return drill.Options{
 		Scenarios:  []string{scenario},
 		Strategies: strategies,
-		Shape:      drill.Shape{Rows: 200, Procs: 4, Callers: 202, Rate: 100, Budget: testserver.MaxConnections},
+		Shape:      drill.Shape{Rows: 200, Procs: 4, Callers: 202, Absent: 600, Rate: 100, Budget: testserver.MaxConnections},
 		Worker:     []string{os.Args[0], workerArg},
 	}
 }
@@ -90,7 +91,7 @@ func (r rows) expectProtected(t *testing.T, requests int) {
 }
 
 func TestStampede(t *testing.T) {
-	opts := onRealServers(t, small("stampede"))
+	opts := onRealServers(t, small("stampede", "none", "local-lock", "lease", "stale", "zookeeper", "levee"))
 	opts.Rows = 200_000 // so that the callers arrive within one load
 	got := run(t, opts)
 	got.expect(t, "none", "the server's refusal", func(row drill.Row) bool {
@@ -105,7 +106,17 @@ func TestStampede(t *testing.T) {
 		})
 	}
 	got.expect(t, "stale", "stale reads", func(row drill.Row) bool { return row.StaleReads > 0 })
-	got.expect(t, "lease", "no stale reads", func(row drill.Row) bool { return row.StaleReads == 0 })
+	got.expect(t, "lease", "waiting, and no stale reads", func(row drill.Row) bool { return row.StaleReads == 0 && *row.Waited > 0 })
+}
+
+func TestStampedeOnAKeyThatIsKeptFresh(t *testing.T) {
+	// The table is small, so that a reload ends long before the callers come.
+	got := run(t, small("stampede", "refresh-ahead", "pinned"))
+	for _, strategy := range []string{"refresh-ahead", "pinned"} {
+		got.expect(t, strategy, "a reload that no caller waits for", func(row drill.Row) bool {
+			return row.Requests == 202 && row.Errors == 0 && row.StaleReads == 0 && row.OriginLoads > 0 && *row.Waited == 0
+		})
+	}
 }
 
 func TestAvalanche(t *testing.T) {
@@ -156,4 +167,58 @@ func TestWorkerThatDiesIsReportedWithItsLastWords(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "no-such-flag") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestPenetration(t *testing.T) {
+	t.Parallel()
+	opts := onRealServers(t, small("penetration"))
+	opts.Procs = 2
+	got := run(t, opts)
+	const realReads, inserts, repeated = 250, 20, 50
+	third := opts.Absent / 3
+	for strategy, loads := range map[string]struct{ least, most int }{
+		"none":      {opts.Absent, opts.Absent + realReads + inserts*opts.Procs},
+		"not-found": {2*third + repeated, opts.Absent - 1},
+		"key-rule":  {third + repeated, opts.Absent - 1},
+		"filter":    {inserts, third / 2},
+		"levee":     {inserts, third / 2},
+	} {
+		got.expect(t, strategy, fmt.Sprintf("every answer right, with loads in %v", loads), func(row drill.Row) bool {
+			return row.Requests == opts.Absent+realReads+inserts*(1+opts.Procs) && row.Errors == 0 && *row.HiddenRows == 0 &&
+				row.OriginLoads >= loads.least && row.OriginLoads <= loads.most
+		})
+	}
+	got.expect(t, "levee", "one scan for the fleet", func(row drill.Row) bool { return *row.StartupLoads == 1 })
+}
+
+func TestPenetrationOnPostgresLeavesNoTable(t *testing.T) {
+	t.Parallel()
+	opts := small("penetration", "filter")
+	opts.Procs, opts.DBURL = 2, testserver.Postgres(t).AdminURL()
+	run(t, opts).expect(t, "filter", "every answer right", func(row drill.Row) bool { return row.Errors == 0 })
+
+	db, err := orders.Table{Source: orders.Source{URL: opts.DBURL}}.Open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	var left int
+	err = db.QueryRowContext(t.Context(), "SELECT COUNT(*) FROM pg_tables WHERE tablename LIKE 'levee%'").Scan(&left)
+	if left != 0 || err != nil {
+		t.Errorf("%d tables are left: %v", left, err)
+	}
+}
+
+func TestColdStart(t *testing.T) {
+	t.Parallel()
+	opts := small("cold-start")
+	opts.Rows, opts.Procs = 5, 2 // so few users that both fleets read them all
+	got := run(t, opts)
+	got.expectProtected(t, 200)
+	got.expect(t, "levee", "each key loaded while a caller waits", func(row drill.Row) bool {
+		return *row.StartupLoads == 0 && row.OriginLoads >= opts.Rows && *row.Waited >= opts.Rows
+	})
+	got.expect(t, "warm-hot", "each key loaded before the first caller", func(row drill.Row) bool {
+		return *row.StartupLoads >= opts.Rows && row.OriginLoads == 0 && *row.Waited == 0 && row.Requests == 200 && row.Errors == 0
+	})
 }

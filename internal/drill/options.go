@@ -31,6 +31,7 @@ type Shape struct {
 	Rows    int
 	Procs   int
 	Callers int  // in a burst
+	Absent  int  // reads of users who do not exist
 	Rate    int  // reads a second in steady traffic
 	Budget  int  // levee's FleetMaxLoads, and the connection limit of a database that the drill starts
 	Freeze  bool // Redis hangs instead of dying
@@ -44,6 +45,7 @@ func (o Options) validate() error {
 		{"rows", o.Rows, 100_000_000},
 		{"procs", o.Procs, 64},
 		{"callers", o.Callers, 100_000},
+		{"absent", o.Absent, 100_000},
 		{"rate", o.Rate, 100_000},
 		{"budget", o.Budget, 100},
 	} {

@@ -26,14 +26,15 @@ type command struct {
 	Action action
 	Brief  brief     // to open
 	Step   int       // to prepare
-	Start  time.Time // to play; the processes share one machine's clock
+	Start  time.Time // to open and to play; the processes share one machine's clock
 }
 
 // A brief tells a worker its part in a trial.
 type brief struct {
 	Shape
 	Scenario, Strategy string
-	Index              int // of the worker, from 0
+	Index              int  // of the worker, from 0
+	Earlier            bool // the worker is of the fleet that runs the scenario's history
 	Prefix             string
 	Redis              redisTarget
 	Table, AdminTable  orders.Table
@@ -42,7 +43,7 @@ type brief struct {
 
 type reply struct {
 	Error   string
-	Samples samples                 // from play
+	Samples samples                 // from open and play
 	Served  map[string]orders.Cents // from audit
 }
 
@@ -74,9 +75,11 @@ func (w *worker) obey(ctx context.Context, cmd command) (r reply, err error) {
 	defer cancel()
 	switch cmd.Action {
 	case actionOpen:
+		w.recorder.begin(cmd.Start)
 		err = w.open(ctx, cmd.Brief)
+		r.Samples = w.recorder.end()
 	case actionPrepare:
-		err = w.scenario.prepare[cmd.Step](ctx, w)
+		err = w.scenario.steps(w.Earlier)[cmd.Step](ctx, w)
 	case actionPlay:
 		r.Samples = w.play(ctx, cmd.Start)
 	case actionAudit:

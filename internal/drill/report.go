@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 )
@@ -62,6 +63,25 @@ func (r *Report) Close(complete bool) error {
 	return encoder.Encode(append([]Row{}, r.rows...)) // never null
 }
 
+type cell struct{ heading, text string }
+
+// extraCells are the figures that only some scenarios have. All rows of a scenario have the same.
+func extraCells(row Row) (cells []cell) {
+	count := func(heading string, n *int) {
+		if n != nil {
+			cells = append(cells, cell{heading, strconv.Itoa(*n)})
+		}
+	}
+	count("stale keys", row.StaleKeys)
+	count("waited", row.Waited)
+	count("hidden rows", row.HiddenRows)
+	count("start-up loads", row.StartupLoads)
+	if row.StartupTime != nil {
+		cells = append(cells, cell{"start-up ms", fmt.Sprintf("%.1f", *row.StartupTime)})
+	}
+	return cells
+}
+
 func printTable(out io.Writer, result Result) {
 	fmt.Fprintf(out, "\n%s: %s\n\n", result.Scenario, result.Story)
 
@@ -72,14 +92,14 @@ func printTable(out io.Writer, result Result) {
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
 	fmt.Fprintf(table, "%-*s\trequests\terrors\tstale reads\tloads\tpeak loads\tp50 ms\tp99 ms\t", width, "strategy")
-	if result.Rows[0].StaleKeys != nil {
-		fmt.Fprint(table, "stale keys\t")
+	for _, c := range extraCells(result.Rows[0]) {
+		fmt.Fprintf(table, "%s\t", c.heading)
 	}
 	for _, row := range result.Rows {
 		fmt.Fprintf(table, "\n%-*s\t%d\t%d\t%d\t%d\t%d\t%.1f\t%.1f\t", width, row.Strategy,
 			row.Requests, row.Errors, row.StaleReads, row.OriginLoads, row.PeakLoads, row.P50, row.P99)
-		if row.StaleKeys != nil {
-			fmt.Fprintf(table, "%d\t", *row.StaleKeys)
+		for _, c := range extraCells(row) {
+			fmt.Fprintf(table, "%s\t", c.text)
 		}
 	}
 	fmt.Fprintln(table)

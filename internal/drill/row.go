@@ -21,12 +21,17 @@ type Row struct {
 	P99         float64 `json:"p99_ms"`
 	StaleKeys   *int    `json:"stale_keys,omitempty"`
 
+	Waited       *int     `json:"waited,omitempty"`
+	HiddenRows   *int     `json:"hidden_rows,omitempty"`
+	StartupLoads *int     `json:"startup_loads,omitempty"`
+	StartupTime  *float64 `json:"startup_ms,omitempty"`
+
 	TopError      string `json:"top_error,omitempty"`
 	TopErrorCount int    `json:"top_error_count,omitempty"`
 }
 
 func summarize(s samples) Row {
-	row := Row{Requests: len(s.Requests), OriginLoads: len(s.Loads), PeakLoads: peak(s.Loads)}
+	row := Row{Requests: len(s.Requests), OriginLoads: len(s.Loads), PeakLoads: peak(spansOf(s.Loads))}
 	latencies := make([]time.Duration, 0, len(s.Requests))
 	errorCounts := map[string]int{}
 	for _, r := range s.Requests {
@@ -55,7 +60,17 @@ func percentile(sorted []time.Duration, percent int) float64 {
 		return 0
 	}
 	rank := (len(sorted)*percent + 99) / 100
-	return float64(sorted[rank-1].Microseconds()) / 1000
+	return milliseconds(sorted[rank-1])
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+
+func spansOf(loads []load) []span {
+	spans := make([]span, len(loads))
+	for i, l := range loads {
+		spans[i] = l.span
+	}
+	return spans
 }
 
 // peak is the most spans that overlap. One that ends as another starts does not overlap it.

@@ -28,7 +28,7 @@ func TestPeakCountsOverlap(t *testing.T) {
 }
 
 func TestSummaryOfSamples(t *testing.T) {
-	s := samples{Loads: []span{{0, 2}, {1, 3}, {4, 5}}}
+	s := samples{Loads: []load{{span: span{0, 2}}, {span: span{1, 3}}, {span: span{4, 5}}}}
 	for ms := 200; ms > 0; ms-- {
 		s.Requests = append(s.Requests, request{span: span{time.Second, time.Second + time.Duration(ms)*time.Millisecond}})
 	}

@@ -9,14 +9,23 @@ import (
 // those of all processes on one time line.
 type samples struct {
 	Requests []request
-	Loads    []span
+	Loads    []load
+}
+
+// A load is one call to the database. The filter's scan has no key.
+type load struct {
+	span
+	Key string `json:",omitempty"`
 }
 
 // A request runs from when it was due, so its latency includes any delay in sending it.
 type request struct {
 	span
-	Stale bool   `json:",omitempty"`
-	Error string `json:",omitempty"`
+	Key    string
+	Local  bool   `json:",omitempty"` // answered from the process's own memory
+	Stale  bool   `json:",omitempty"`
+	Hidden bool   `json:",omitempty"` // told that a user who exists does not
+	Error  string `json:",omitempty"`
 }
 
 // A recorder collects a worker's samples between begin and end.
@@ -31,7 +40,7 @@ type recorder struct {
 func (r *recorder) begin(start time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.on, r.start = true, start
+	r.on, r.start, r.samples = true, start, samples{}
 }
 
 // end waits for the loads that have begun.
@@ -43,17 +52,19 @@ func (r *recorder) end() samples {
 	return r.samples
 }
 
-func (r *recorder) request(due time.Time, stale bool, err error) {
-	sample := request{span: span{due.Sub(r.start), time.Since(r.start)}, Stale: stale && err == nil}
+// request completes the sample of a request that has just ended.
+func (r *recorder) request(due time.Time, sample request, err error) {
+	ended := time.Now()
 	if err != nil {
-		sample.Error = err.Error()
+		sample.Stale, sample.Error = false, err.Error()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	sample.span = span{due.Sub(r.start), ended.Sub(r.start)}
 	r.samples.Requests = append(r.samples.Requests, sample)
 }
 
-func (r *recorder) beginLoad() (ended func()) {
+func (r *recorder) beginLoad(key string) (ended func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.on {
@@ -66,6 +77,6 @@ func (r *recorder) beginLoad() (ended func()) {
 		to := time.Since(r.start)
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.samples.Loads = append(r.samples.Loads, span{from, to})
+		r.samples.Loads = append(r.samples.Loads, load{span{from, to}, key})
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // scenarios are in the order in which they are played. Each has its own file.
-var scenarios = []*scenario{&stampede, &avalanche, &outage, &race}
+var scenarios = []*scenario{&stampede, &penetration, &avalanche, &outage, &race, &coldStart}
 
 // A scenario is one way in which a cache fails. Only play is measured.
 type scenario struct {
@@ -18,6 +18,18 @@ type scenario struct {
 	story      func(Shape, orders.Table) string
 	strategies []strategy
 	ttl        time.Duration
+	figures    []figure
+
+	// indexed gives the scenario a small table of its own, on which a load is quick.
+	indexed bool
+
+	// pooled has loads wait for a connection instead of being refused one. It is for
+	// comparing counts of loads, which refusals would cut short by opening breakers.
+	pooled bool
+
+	// history, if set, is run like prepare, by an earlier fleet that has the same
+	// keys in Redis and has ended before the measured one starts.
+	history []step
 
 	// Every worker runs these. A step starts once all have ended the one before.
 	prepare []step
@@ -32,6 +44,13 @@ type scenario struct {
 }
 
 type step func(context.Context, *worker) error
+
+func (sc *scenario) steps(earlier bool) []step {
+	if earlier {
+		return sc.history
+	}
+	return sc.prepare
+}
 
 // A span is a stretch of time, counted from the start of play.
 type span struct{ From, To time.Duration }

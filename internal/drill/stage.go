@@ -31,22 +31,23 @@ type stage struct {
 	redisAdmin  *redis.Client
 	redisServer *scratch.Redis // nil unless the drill started it
 
-	table      orders.Table // through the account whose connections are limited
-	adminTable orders.Table
+	database      orders.Source // through the account whose connections are limited
+	adminDatabase orders.Source
+	tableName     string
 
 	zooKeeper string
 }
 
 func (s *stage) open(ctx context.Context) error {
 	run := strings.ToLower(rand.Text()[:10])
-	s.prefix = "levee-drill-" + run
+	s.prefix, s.tableName = "levee-drill-"+run, "levee_drill_"+run
 
 	s.observer.Progress("starting the servers")
 	redisNote, err := s.openRedis(ctx)
 	if err != nil {
 		return err
 	}
-	databaseNote, err := s.openDatabase(ctx, "levee_drill_"+run)
+	databaseNote, err := s.openDatabase(ctx)
 	if err != nil {
 		return err
 	}

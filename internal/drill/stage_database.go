@@ -10,13 +10,27 @@ import (
 	"github.com/levee/levee/internal/scratch"
 )
 
-// openDatabase creates the table, and returns a description of where.
-func (s *stage) openDatabase(ctx context.Context, table string) (note string, err error) {
-	s.table = orders.Table{Name: table, Rows: s.opts.Rows}
-	s.adminTable = s.table
+// indexedRows is the most orders in the table of an indexed scenario.
+const indexedRows = 2000
+
+// tables are one table, as each account reaches it.
+type tables struct{ limited, admin orders.Table }
+
+func (s *stage) tablesOf(sc *scenario) tables {
+	table := orders.Table{Source: s.database, Name: s.tableName, Rows: s.opts.Rows}
+	if sc.indexed {
+		table.Name, table.Rows, table.Indexed = table.Name+"_indexed", min(table.Rows, indexedRows), true
+	}
+	admin := table
+	admin.Source = s.adminDatabase
+	return tables{table, admin}
+}
+
+// openDatabase creates the tables that the scenarios need, and returns a description of where.
+func (s *stage) openDatabase(ctx context.Context) (note string, err error) {
 	switch {
 	case s.opts.DBURL != "":
-		note = fmt.Sprintf("yours, with its own connection limit, in the table %s", table)
+		note = fmt.Sprintf("yours, with its own connection limit, in the tables %s*", s.tableName)
 		err = s.useOwnDatabase(ctx)
 	case s.opts.Real:
 		note = fmt.Sprintf("a real MariaDB or MySQL that allows %d connections, started for this run", s.opts.Budget)
@@ -25,19 +39,34 @@ func (s *stage) openDatabase(ctx context.Context, table string) (note string, er
 		note = fmt.Sprintf("embedded (SQLite behind a gate that allows %d connections)", s.opts.Budget)
 		err = s.startSQLite()
 	}
-	if err != nil {
-		return "", err
+	created := map[string]bool{}
+	for _, sc := range s.opts.scenarios() {
+		if table := s.tablesOf(sc).admin; err == nil && !created[table.Name] {
+			created[table.Name], err = true, s.createTable(ctx, table)
+		}
 	}
-	s.observer.Progress(fmt.Sprintf("inserting %d orders", s.opts.Rows))
-	if err := s.asAdmin(ctx, func(admin *orders.Client) error { return admin.Create(ctx) }); err != nil {
-		return "", fmt.Errorf("creating the table %s: %w", table, err)
+	return note, err
+}
+
+func (s *stage) createTable(ctx context.Context, table orders.Table) error {
+	if s.opts.DBURL != "" { // any other database is removed whole
+		s.cleanUps = append(s.cleanUps, func(ctx context.Context) error {
+			if err := asAdmin(ctx, table, func(admin *orders.Client) error { return admin.Drop(ctx) }); err != nil {
+				return fmt.Errorf("dropping the table %s: %w", table.Name, err)
+			}
+			return nil
+		})
 	}
-	return note, nil
+	s.observer.Progress(fmt.Sprintf("inserting %d orders", table.Rows))
+	if err := asAdmin(ctx, table, func(admin *orders.Client) error { return admin.Create(ctx) }); err != nil {
+		return fmt.Errorf("creating the table %s: %w", table.Name, err)
+	}
+	return nil
 }
 
 func (s *stage) useOwnDatabase(ctx context.Context) error {
-	s.table.Source.URL, s.adminTable.Source.URL = s.opts.DBURL, s.opts.DBURL
-	client, err := s.table.Open()
+	s.database.URL, s.adminDatabase.URL = s.opts.DBURL, s.opts.DBURL
+	client, err := orders.Table{Source: s.database}.Open()
 	if err != nil {
 		return err
 	}
@@ -47,12 +76,6 @@ func (s *stage) useOwnDatabase(ctx context.Context) error {
 	if err := client.PingContext(ctx); err != nil {
 		return fmt.Errorf("--db: %w", err)
 	}
-	s.cleanUps = append(s.cleanUps, func(ctx context.Context) error {
-		if err := s.asAdmin(ctx, func(admin *orders.Client) error { return admin.Drop(ctx) }); err != nil {
-			return fmt.Errorf("dropping the table %s: %w", s.table.Name, err)
-		}
-		return nil
-	})
 	return nil
 }
 
@@ -62,7 +85,7 @@ func (s *stage) startMySQL(ctx context.Context) error {
 		return fmt.Errorf("--real: %w", err)
 	}
 	s.closeLater(server.Close)
-	s.table.Source.URL, s.adminTable.Source.URL = server.URL(), server.AdminURL()
+	s.database.URL, s.adminDatabase.URL = server.URL(), server.AdminURL()
 	return nil
 }
 
@@ -78,16 +101,16 @@ func (s *stage) startSQLite() error {
 	}
 	s.closeLater(gate.Close)
 	file := filepath.Join(dir, "orders.db")
-	s.table.Source = orders.Source{File: file, Gate: gate.Addr()}
-	s.adminTable.Source = orders.Source{File: file}
+	s.database = orders.Source{File: file, Gate: gate.Addr()}
+	s.adminDatabase = orders.Source{File: file}
 	return nil
 }
 
 // asAdmin connects only for as long as f runs, and never during a trial, because
 // on the user's own server it shares the workers' limit. It waits for a free
 // connection, as the server is late to notice that killed workers have gone.
-func (s *stage) asAdmin(ctx context.Context, f func(*orders.Client) error) error {
-	admin, err := s.adminTable.Open()
+func asAdmin(ctx context.Context, table orders.Table, f func(*orders.Client) error) error {
+	admin, err := table.Open()
 	if err != nil {
 		return err
 	}

@@ -25,6 +25,7 @@ type cache interface {
 type answer struct {
 	total orders.Cents
 	stale bool
+	local bool // from the process's own memory
 }
 
 // staleWindow outlasts every scenario.
@@ -43,12 +44,23 @@ var (
 	staleCopy     = strategy{name: "stale", open: leveeWith(bare, serveStale)}
 	budgetOnly    = strategy{name: "budget", open: leveeWith(bare, fleetBudget)}
 	zooKeeperLock = strategy{name: "zookeeper", open: leveeWith(bare, lockInZooKeeper), needsZooKeeper: true}
+	refreshAhead  = strategy{name: "refresh-ahead", open: leveeWith(bare, refreshEarly)}
+	pinned        = strategy{name: "pinned", open: then(leveeWith(bare), pinFirstUser)}
+	notFoundOnly  = strategy{name: "not-found", open: leveeWith(bare)}
+	keyRuleOnly   = strategy{name: "key-rule", open: leveeWith(bare, forgetNotFounds, keyRule)}
+	filterOnly    = strategy{name: "filter", open: leveeWith(bare, forgetNotFounds, filterUsers)}
 )
 
 // recommended is the set-up of the README.
 var recommended = strategy{name: "levee", open: leveeWith(serveStale, fleetBudget)}
 
-// bare switches off the protections that are on by default, bar the lease.
+// These add to recommended what only some services can use.
+var (
+	guarded = strategy{name: "levee", open: leveeWith(serveStale, fleetBudget, keyRule, filterUsers)}
+	warmHot = strategy{name: "warm-hot", open: then(recommended.open, warmHotKeys)}
+)
+
+// bare switches off the protections that are on by default, bar the lease and cached not-founds.
 func bare(_ context.Context, _ *worker, cfg *leveeConfig) error {
 	cfg.Jitter, cfg.RefreshAhead = levee.Off, levee.Off
 	return nil
@@ -56,5 +68,26 @@ func bare(_ context.Context, _ *worker, cfg *leveeConfig) error {
 
 func serveStale(_ context.Context, _ *worker, cfg *leveeConfig) error {
 	cfg.StaleWhileRevalidate, cfg.StaleIfError = staleWindow, staleWindow
+	return nil
+}
+
+// refreshEarly widens the default window, which at a drill's short TTL is hardly longer than a load.
+func refreshEarly(_ context.Context, _ *worker, cfg *leveeConfig) error {
+	cfg.RefreshAhead = 0.5
+	return nil
+}
+
+func forgetNotFounds(_ context.Context, _ *worker, cfg *leveeConfig) error {
+	cfg.NotFoundTTL = levee.Off
+	return nil
+}
+
+func keyRule(_ context.Context, _ *worker, cfg *leveeConfig) error {
+	cfg.ValidKey = orders.IsUser
+	return nil
+}
+
+func filterUsers(_ context.Context, w *worker, cfg *leveeConfig) error {
+	cfg.Filter = &levee.Filter[string]{Keys: w.scan, Expected: w.Table.Users()}
 	return nil
 }

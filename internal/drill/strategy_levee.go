@@ -20,6 +20,8 @@ type setting func(context.Context, *worker, *leveeConfig) error
 // sharesSettle is how long a new fleet takes to hand out its whole budget.
 const sharesSettle = 2 * time.Second
 
+const warmUpLimit = 8 * time.Second
+
 var quiet = slog.New(slog.DiscardHandler)
 
 func leveeWith(settings ...setting) func(context.Context, *worker) (cache, error) {
@@ -40,6 +42,32 @@ func leveeWith(settings ...setting) func(context.Context, *worker) (cache, error
 		}
 		return leveeCache{c}, c.WaitSynced(ctx)
 	}
+}
+
+// then adds what a service does with its cache before it takes traffic.
+func then(open func(context.Context, *worker) (cache, error), start func(context.Context, leveeCache) error) func(context.Context, *worker) (cache, error) {
+	return func(ctx context.Context, w *worker) (cache, error) {
+		c, err := open(ctx, w)
+		if err != nil {
+			return nil, err
+		}
+		return c, start(ctx, c.(leveeCache))
+	}
+}
+
+func pinFirstUser(ctx context.Context, c leveeCache) error {
+	return retry(ctx, func() error { return c.Pin(ctx, orders.User(0)) })
+}
+
+// warmHotKeys gives up on a slow database as a service would, and the row shows what stayed cold.
+func warmHotKeys(ctx context.Context, c leveeCache) error {
+	ctx, cancel := context.WithTimeout(ctx, warmUpLimit)
+	defer cancel()
+	err := c.WarmHot(ctx)
+	if _, someFailed := errors.AsType[*levee.BatchError[string]](err); someFailed {
+		return nil
+	}
+	return err
 }
 
 // fleetBudget waits for the worker's share, since a drill is about a fleet that is already running.
@@ -80,7 +108,7 @@ type leveeCache struct {
 
 func (c leveeCache) get(ctx context.Context, user string) (answer, error) {
 	result, err := c.Lookup(ctx, user)
-	return answer{total: result.Value, stale: result.Stale}, err
+	return answer{total: result.Value, stale: result.Stale, local: err == nil && result.Source == levee.FromLocal}, err
 }
 
 func (c leveeCache) set(ctx context.Context, user string, total orders.Cents) error {

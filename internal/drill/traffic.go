@@ -83,7 +83,14 @@ func (w *worker) steady(ctx context.Context, start time.Time, length time.Durati
 }
 
 // random is seeded by the worker's index, so every strategy meets the same reads.
-func (w *worker) random() *rand.Rand { return rand.New(rand.NewPCG(uint64(w.Index), 0)) }
+// An earlier fleet meets others, or it would know the future.
+func (w *worker) random() *rand.Rand {
+	var era uint64
+	if w.Earlier {
+		era = 1
+	}
+	return rand.New(rand.NewPCG(uint64(w.Index), era))
+}
 
 // uniform picks evenly among the first n users.
 func (w *worker) uniform(n int) func() string {

@@ -17,7 +17,8 @@ const cueTime = 100 * time.Millisecond
 // A recording is all that a fleet did in one trial.
 type recording struct {
 	samples
-	served []map[string]orders.Cents // by each worker in the audit
+	startup []load                    // while the strategy was opened
+	served  []map[string]orders.Cents // by each worker in the audit
 }
 
 // try holds the trial of one strategy in one scenario. New processes, a new key
@@ -29,7 +30,10 @@ func (s *stage) try(ctx context.Context, sc *scenario, st strategy) (Row, error)
 	}
 	row := summarize(rec.samples)
 	row.Scenario, row.Strategy = sc.name, st.name
-	err = s.asAdmin(ctx, func(admin *orders.Client) error {
+	for _, add := range sc.figures {
+		add(&row, rec)
+	}
+	err = asAdmin(ctx, s.tablesOf(sc).admin, func(admin *orders.Client) error {
 		if sc.audit != nil {
 			truth, err := admin.Totals(ctx)
 			if err != nil {
@@ -51,12 +55,17 @@ func (s *stage) record(ctx context.Context, sc *scenario, st strategy) (rec reco
 		}
 		defer func() { err = errors.Join(err, fault.Close()) }()
 	}
+	if sc.history != nil {
+		if err := s.runHistory(ctx, sc, b); err != nil {
+			return rec, fmt.Errorf("the earlier fleet: %w", err)
+		}
+	}
 	f, err := startFleet(s.opts.Worker, s.opts.Procs)
 	if err != nil {
 		return rec, err
 	}
 	defer f.kill()
-	if err := f.prepare(ctx, sc, b); err != nil {
+	if rec.startup, err = f.prepare(ctx, sc, b); err != nil {
 		return rec, err
 	}
 	if rec.samples, err = f.play(ctx, sc, fault); err != nil || sc.audit == nil {
@@ -66,6 +75,17 @@ func (s *stage) record(ctx context.Context, sc *scenario, st strategy) (rec reco
 	return rec, err
 }
 
+func (s *stage) runHistory(ctx context.Context, sc *scenario, b brief) error {
+	f, err := startFleet(s.opts.Worker, s.opts.Procs)
+	if err != nil {
+		return err
+	}
+	defer f.kill()
+	b.Earlier = true
+	_, err = f.prepare(ctx, sc, b)
+	return err
+}
+
 func (s *stage) brief(sc *scenario, st strategy) brief {
 	return brief{
 		Shape:      s.opts.Shape,
@@ -73,18 +93,21 @@ func (s *stage) brief(sc *scenario, st strategy) brief {
 		Strategy:   st.name,
 		Prefix:     fmt.Sprintf("%s-%s-%s", s.prefix, sc.name, st.name),
 		Redis:      s.redis,
-		Table:      s.table,
-		AdminTable: s.adminTable,
+		Table:      s.tablesOf(sc).limited,
+		AdminTable: s.tablesOf(sc).admin,
 		ZooKeeper:  s.zooKeeper,
 	}
 }
 
-func (f fleet) prepare(ctx context.Context, sc *scenario, b brief) error {
-	_, err := f.ask(ctx, command{Action: actionOpen, Brief: b})
-	for step := 0; err == nil && step < len(sc.prepare); step++ {
+func (f fleet) prepare(ctx context.Context, sc *scenario, b brief) (startup []load, err error) {
+	replies, err := f.ask(ctx, command{Action: actionOpen, Brief: b, Start: time.Now()})
+	for _, r := range replies {
+		startup = append(startup, r.Samples.Loads...)
+	}
+	for step := 0; err == nil && step < len(sc.steps(b.Earlier)); step++ {
 		_, err = f.ask(ctx, command{Action: actionPrepare, Step: step})
 	}
-	return err
+	return startup, err
 }
 
 func (f fleet) play(ctx context.Context, sc *scenario, fault redisFault) (all samples, err error) {

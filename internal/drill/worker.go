@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"iter"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -43,6 +44,9 @@ func (w *worker) open(ctx context.Context, b brief) error {
 	if err != nil {
 		return err
 	}
+	if b.Earlier {
+		st = leaseOnly // so that every strategy inherits the same, and no share of the budget is left taken
+	}
 	w.brief, w.scenario, w.truth = b, sc, b.Table.Totals()
 	w.share = func() int { return w.Budget / w.Procs }
 	if w.redis, err = b.Redis.connect(); err != nil {
@@ -61,19 +65,30 @@ func (w *worker) open(ctx context.Context, b brief) error {
 
 // load is the database call behind every strategy.
 //
-// The pool has no upper limit, which is database/sql's default: it is the
-// strategy that must protect the database. Idle connections count against the
+// Unless the scenario is pooled, the pool has no upper limit, which is database/sql's
+// default: it is the strategy that must protect the database. Idle connections count against the
 // server's limit, so the pool keeps no more than its share of them. Nor does it
 // keep fewer, as the server would count a closed one for a moment longer.
 func (w *worker) load(ctx context.Context, user string) (orders.Cents, error) {
+	if w.scenario.pooled {
+		w.reader.SetMaxOpenConns(max(w.share(), 1))
+	}
 	w.reader.SetMaxIdleConns(w.share())
-	ended := w.recorder.beginLoad()
+	ended := w.recorder.beginLoad(user)
 	total, err := w.reader.Total(ctx, user)
 	ended()
 	if stall := time.Duration(w.stall.Load()); stall > 0 {
 		sleep(ctx, stall)
 	}
 	return total, err
+}
+
+// scan is the database call behind a filter. It counts as a load.
+func (w *worker) scan(ctx context.Context) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		defer w.recorder.beginLoad("")()
+		w.reader.UserCodes(ctx)(yield)
+	}
 }
 
 // read makes one request, and checks its answer against the true total.
@@ -90,11 +105,16 @@ func (w *worker) readExpecting(ctx context.Context, due time.Time, user string, 
 	ctx, cancel := context.WithDeadline(ctx, due.Add(requestTimeout))
 	defer cancel()
 	got, err := w.cache.get(ctx, user)
-	w.recorder.request(due, got.stale, judge(got.total, err, right))
+	sample := request{Key: user, Local: got.local, Stale: got.stale, Hidden: saysAbsent(err) && len(right) > 0}
+	w.recorder.request(due, sample, judge(got.total, err, right))
+}
+
+func saysAbsent(err error) bool {
+	return errors.Is(err, levee.ErrNotFound) || errors.Is(err, sql.ErrNoRows) || errors.Is(err, levee.ErrInvalidKey)
 }
 
 func judge(got orders.Cents, err error, right []orders.Cents) error {
-	notFound := errors.Is(err, levee.ErrNotFound) || errors.Is(err, sql.ErrNoRows)
+	notFound := saysAbsent(err)
 	switch {
 	case notFound && len(right) == 0:
 		return nil
@@ -105,14 +125,16 @@ func judge(got orders.Cents, err error, right []orders.Cents) error {
 }
 
 // write makes one request that adds the nth extra order and then invalidates its user.
-func (w *worker) write(ctx context.Context, due time.Time, n int, user string, price orders.Cents) {
+// It reports whether both succeeded.
+func (w *worker) write(ctx context.Context, due time.Time, n int, user string, price orders.Cents) bool {
 	ctx, cancel := context.WithDeadline(ctx, due.Add(requestTimeout))
 	defer cancel()
 	err := w.writer.Add(ctx, n, user, price)
 	if err == nil {
 		err = w.cache.invalidate(ctx, user)
 	}
-	w.recorder.request(due, false, err)
+	w.recorder.request(due, request{Key: user}, err)
+	return err == nil
 }
 
 func (w *worker) play(ctx context.Context, start time.Time) samples {
@@ -122,11 +144,13 @@ func (w *worker) play(ctx context.Context, start time.Time) samples {
 	return w.recorder.end()
 }
 
-// insist reads until it gets an answer. It is for the steps around play, which
-// one slow call on a busy machine should not abort.
+// insist reads until it gets an answer, with a total of zero for a not-found. It is
+// for the steps around play, which one slow call on a busy machine should not abort.
 func (w *worker) insist(ctx context.Context, user string) (got answer, err error) {
 	err = retry(ctx, func() (err error) {
-		got, err = w.cache.get(ctx, user)
+		if got, err = w.cache.get(ctx, user); saysAbsent(err) {
+			return nil
+		}
 		return err
 	})
 	return got, err

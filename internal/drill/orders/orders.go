@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"iter"
 	"math"
 	"strconv"
 	"strings"
@@ -20,15 +21,23 @@ const (
 type Cents int64
 
 // A Table holds Rows orders with the ids 1 to Rows, dealt out in turn to the
-// users u0, u1 and so on. Only the id has an index.
+// users u0, u1 and so on. Only the id has an index, unless Indexed is set.
 type Table struct {
-	Source Source
-	Name   string // goes into statements as it is, so it never comes from a user
-	Rows   int
+	Source  Source
+	Name    string // goes into statements as it is, so it never comes from a user
+	Rows    int
+	Indexed bool // by user
 }
 
 // User returns the code of the nth user.
 func User(n int) string { return "u" + strconv.Itoa(n) }
+
+// IsUser reports whether code has the form of a user's code.
+func IsUser(code string) bool {
+	digits, ok := strings.CutPrefix(code, "u")
+	n, err := strconv.ParseUint(digits, 10, 31)
+	return ok && err == nil && code == User(int(n))
+}
 
 // Users returns how many users have orders.
 func (t Table) Users() int { return min(t.Rows, maxUsers) }
@@ -80,12 +89,16 @@ func (c *Client) sql(statement string) string {
 
 // Create makes the table and fills it.
 func (c *Client) Create(ctx context.Context) error {
+	index := ""
+	if c.table.Indexed {
+		index = ", UNIQUE (user_code, id)" // the one form that all three take here, and it needs no further right
+	}
 	err := c.exec(ctx, `CREATE TABLE {table} (
 		id          INTEGER PRIMARY KEY,
 		user_code   VARCHAR(32) NOT NULL,
 		name        VARCHAR(64) NOT NULL,
 		price       DECIMAL(10, 2) NOT NULL,
-		create_time TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP)`)
+		create_time TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP`+index+")")
 	for first := 1; err == nil && first <= c.table.Rows; first += insertBatch {
 		err = c.exec(ctx, c.table.insert(first, min(first+insertBatch-1, c.table.Rows)))
 	}
@@ -108,8 +121,8 @@ func (c Cents) String() string { return fmt.Sprintf("%d.%02d", c/100, c%100) }
 // toCents rounds, because SQLite keeps decimals as floats.
 func toCents(amount float64) Cents { return Cents(math.Round(amount * 100)) }
 
-// Total scans the whole table for what a user has spent. For a user without
-// orders it returns sql.ErrNoRows.
+// Total sums what a user has spent, which without an index scans the whole table.
+// For a user without orders it returns sql.ErrNoRows.
 func (c *Client) Total(ctx context.Context, user string) (Cents, error) {
 	var total sql.Null[float64]
 	err := c.QueryRowContext(ctx, c.sql("SELECT SUM(price) FROM {table} WHERE user_code = ?"), user).Scan(&total)
@@ -136,6 +149,27 @@ func (c *Client) Totals(ctx context.Context) (map[string]Cents, error) {
 		totals[user] = toCents(total)
 	}
 	return totals, rows.Err()
+}
+
+// UserCodes streams the code of every user who has an order. An error is the last thing it yields.
+func (c *Client) UserCodes(ctx context.Context) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		rows, err := c.QueryContext(ctx, c.sql("SELECT DISTINCT user_code FROM {table}"))
+		if err != nil {
+			yield("", err)
+			return
+		}
+		defer rows.Close()
+		for rows.Next() {
+			var user string
+			if err := rows.Scan(&user); !yield(user, err) || err != nil {
+				return
+			}
+		}
+		if err := rows.Err(); err != nil {
+			yield("", err)
+		}
+	}
 }
 
 // Add inserts a further order. n tells it from the others added, and starts at 0.
