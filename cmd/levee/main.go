@@ -45,6 +45,7 @@ func run() int {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(drillCommand(), workerCommand())
+	root.AddCommand(operatorCommands()...)
 
 	err := root.ExecuteContext(ctx)
 	if err != nil {
