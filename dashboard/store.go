@@ -1,0 +1,60 @@
+package dashboard
+
+import "github.com/levee/levee"
+
+// linkGrace is how long a new Store may take to link before that is an event.
+const linkGrace instant = 3000
+
+type storeReport struct {
+	Linked     bool          `json:"linked"`
+	Shards     int           `json:"shards"`
+	ShardsDown int           `json:"shardsDown"`
+	Deferred   int           `json:"deferred"`
+	Outages    uint64        `json:"outages"`
+	Relinks    uint64        `json:"relinks"`
+	History    []storeSample `json:"history"`
+}
+
+type storeSample struct {
+	span
+	Deferred int `json:"deferred"` // the most seen
+}
+
+type storeWatch struct {
+	store        *levee.Store
+	last         levee.StoreStats
+	linkDue      instant
+	peakDeferred int
+	history      history[storeSample]
+}
+
+func watchStore(store *levee.Store, now instant) *storeWatch {
+	return &storeWatch{store: store, last: store.Stats(), linkDue: now + linkGrace, history: history[storeSample]{upTo: now}}
+}
+
+func (w *storeWatch) poll(now instant, events *eventLog) {
+	s := w.store.Stats()
+	if w.last.Linked {
+		w.linkDue = 0
+	}
+	// The counters tell of a break that began and ended between two polls.
+	events.note(now, redisDown, "", s.ShardsDown > 0 || s.Outages > w.last.Outages)
+	events.note(now, linkLost, "", !s.Linked && now >= w.linkDue || s.Relinks > w.last.Relinks)
+	w.peakDeferred = max(w.peakDeferred, s.Deferred)
+	w.last = s
+}
+
+func (w *storeWatch) sample(now instant) {
+	if span, ok := w.history.until(now); ok {
+		w.history.add(storeSample{span, w.peakDeferred})
+		w.peakDeferred = 0
+	}
+}
+
+func (w *storeWatch) report(since instant) *storeReport {
+	s := w.store.Stats()
+	return &storeReport{
+		Linked: s.Linked, Shards: s.Shards, ShardsDown: s.ShardsDown, Deferred: s.Deferred,
+		Outages: s.Outages, Relinks: s.Relinks, History: w.history.since(since),
+	}
+}
