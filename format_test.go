@@ -1,0 +1,132 @@
+package levee_test
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/levee/levee"
+	"github.com/levee/levee/internal/testserver"
+)
+
+// These samples are what format version 1 stores and sends; see docs/formats.md.
+// Every release must pass with them as they are: add samples, and change none.
+
+const sampleGeneration = "1798233152268578"
+
+func withSamples(t *testing.T, commands ...[]any) *testserver.RedisServer {
+	r := testserver.Redis(t)
+	for _, command := range append(commands, []any{"set", "levee:generation:c", "1 " + sampleGeneration + " 0"}) {
+		must(t, r.Client().Do(bg, command...).Err())
+	}
+	return r
+}
+
+func matches(t *testing.T, text, pattern string) {
+	t.Helper()
+	if !regexp.MustCompile("^" + pattern + "$").MatchString(text) {
+		t.Fatalf("%q does not match %q", text, pattern)
+	}
+}
+
+func TestVersion1RecordsAndHotKeys(t *testing.T) {
+	r := withSamples(t,
+		[]any{"hset", "levee:record:c:kept", "v:v7", "a value",
+			"h:v7", "1 1798233152268578 9000000000000000 9000000000000000 1798233152276390 9000000000000000 0 227318311"},
+		[]any{"hset", "levee:record:c:absent", "v:v7", "",
+			"h:v7", "1 1798233152268578 9000000000000000 9000000000000000 1798233152279225 9000000000000000 1 2812930860"},
+		[]any{"hset", "levee:record:c:leased", "lease", "ZF6W23R6D4K3NUHW3 1798233152268578 8000000000000000"},
+		[]any{"lpush", "levee:hot:c", "1\n0.408 absent\n1.2e+03 kept"},
+	)
+	d := fullDatabase()
+	c := instance(t, r.URL(), d, func(c *config) { c.TTL, c.NotFoundTTL, c.Version = levee.Forever, levee.Forever, "v7" })
+	must(t, c.WarmHot(bg))
+	equal(t, "source", reads(t, c, "kept", "a value").Source, levee.FromLocal)
+	lacks(t, c, "absent")
+	waiting := start(bg, c, "leased")
+	eventually(t, "it has signed up", func() bool { return r.Client().HExists(bg, recordKey("leased"), "waited").Val() })
+	equal(t, "loads", d.callCount(), 0)
+
+	must(t, r.Client().Del(bg, recordKey("leased")).Err())
+	gets(t, waiting, "of leased")
+	matches(t, r.Client().HGet(bg, recordKey("leased"), "h:v7").Val(), "1 "+sampleGeneration+`( 9000000000000000){2} \d{16} 9000000000000000 0 \d+`)
+}
+
+func TestVersion1KeyTextAndMessages(t *testing.T) {
+	type key struct {
+		Tenant string
+		ID     int
+		Addr   netip.Addr
+	}
+	r := withSamples(t)
+	loads := 0
+	c := synced(t, open(t, levee.Config[key, int]{Name: "a b:c", TTL: time.Hour, Store: newStore(t, r.URL(), patient),
+		Load: func(context.Context, key) (int, error) { loads++; return loads, nil }}))
+	k, text := key{`x:\`, -7, netip.IPv6Loopback()}, `x\:\\:-7:\:\:1`
+	comesTo := func(want int) {
+		eventually(t, fmt.Sprint("it reads as ", want), func() bool { n, _ := c.Get(bg, k); return n == want })
+	}
+	comesTo(1)
+	equal(t, "records deleted", r.Client().Del(bg, "levee:record:a+b%3Ac:"+text).Val(), 1)
+	for i, message := range []string{"1 w XBOHV6LDAS62PTXO a+b%3Ac " + text, "1 g XBOHV6LDAS62PTXO a+b%3Ac 8000000000000000"} {
+		must(t, r.Client().Publish(bg, "levee:events:0", message).Err())
+		comesTo(2 + i)
+	}
+
+	events := r.Client().Subscribe(bg, "levee:events:0")
+	defer events.Close()
+	_, err := events.Receive(bg)
+	must(t, err)
+	must(t, c.Invalidate(bg, k))
+	for {
+		m, err := events.ReceiveMessage(within(t, 30*time.Second))
+		if must(t, err); strings.HasPrefix(m.Payload, "1 w ") {
+			matches(t, m.Payload, `1 w \w+ a\+b%3Ac `+regexp.QuoteMeta(text))
+			return
+		}
+	}
+}
+
+func TestVersion1Filter(t *testing.T) {
+	r := withSamples(t)
+	server := r.Client().InfoMap(bg, "server").Item("Server", "run_id")
+	registration := "1 ZF6W23R6D4K3NUHW3 " + sampleGeneration + " 1798233152382120 " + server
+	stored := func(bits ...int) string {
+		data := append(fmt.Appendf(nil, "%-160s", registration+" 1024 4 1798233152382715"), make([]byte, 128)...)
+		for _, bit := range bits {
+			data[160+bit/8] |= 0x80 >> (bit % 8)
+		}
+		return string(data)
+	}
+	kept, other := []int{193, 703, 195, 723}, []int{907, 270, 663, 44}
+	must(t, r.Client().Set(bg, filterKey, stored(kept...), time.Hour).Err())
+	must(t, r.Client().Set(bg, filterKey+":scan", fmt.Sprintf("%-160s", registration), time.Hour).Err())
+
+	d := fullDatabase()
+	c := instance(t, r.URL(), d, filtered(d), func(c *config) { c.Filter.RebuildEvery = levee.Off })
+	reads(t, c, "kept", "of kept")
+	lacks(t, c, "absent")
+	must(t, c.Invalidate(bg, "other"))
+	equal(t, "filter", r.Client().Get(bg, filterKey).Val(), stored(append(kept, other...)...))
+	equal(t, "scan", r.Client().Get(bg, filterKey+":scan").Val()[160:], "19882238830770164098")
+	equal(t, "scans", d.scanCount(), 0)
+}
+
+func TestVersion1Ledger(t *testing.T) {
+	t.Parallel()
+	const ledger = "levee:ledger:db"
+	r := withSamples(t, []any{"hset", ledger, ".calm", "1", // both were last seen in the future, so they stay alive
+		"XBOHV6LDAS62PTXO", "1 17 8000000000000 8 2 2", "+5NINMAHQFMARPSNJ", "1 3 8000000000000 20 1 1"})
+	m := join(t, r.URL(), 20)
+	sharesBecome(t, "[5]", m)
+	equal(t, "processes", m.Stats().Processes, 2)
+	fields := r.Client().HGetAll(bg, ledger).Val()
+	for _, known := range []string{".calm", ".server", "XBOHV6LDAS62PTXO", "+5NINMAHQFMARPSNJ"} {
+		delete(fields, known)
+	}
+	matches(t, fmt.Sprint(fields), `map\[\w+:1 \d+ \d{13} 20 20 5\]`)
+}
