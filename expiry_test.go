@@ -54,7 +54,7 @@ func TestTTLFunc(t *testing.T) {
 			c.Jitter, c.RefreshAhead, c.StaleIfError = 0.5, 0.5, levee.Forever
 			c.TTLFunc = func(key, _ string) time.Duration { return ttls[key] }
 		})
-		for _, pause := range []time.Duration{0, 0, 1000 * time.Hour} {
+		for _, pause := range []time.Duration{0, 0, 90 * time.Minute} {
 			time.Sleep(pause)
 			for key := range ttls {
 				reads(t, c, key, "of "+key)
