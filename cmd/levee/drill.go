@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
@@ -20,10 +21,11 @@ func drillCommand() *cobra.Command {
 		Use:   "drill [scenario...]",
 		Short: "Make a cache fail, and compare strategies side by side",
 		Long: "Make a cache fail in front of a small database, and compare strategies side by side.\n\n" +
-			"Scenarios: " + strings.Join(drill.ScenarioNames(), ", ") + ". With none named, all are run.",
+			"Scenarios: " + strings.Join(drill.ScenarioNames(), ", ") + ". With none named, all are run.\nTo play a trace of your own, use replay.",
 		Example: `  levee drill
   levee drill stampede --real
   levee drill outage --real --freeze --strategy levee --json`,
+		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			self, err := os.Executable()
 			if err != nil {
@@ -34,20 +36,54 @@ func drillCommand() *cobra.Command {
 			return errors.Join(err, report.Close(err == nil))
 		},
 	}
+	cmd.AddCommand(replayCommand(&opts, report))
+
+	shared := cmd.PersistentFlags()
+	shared.BoolVar(&opts.Real, "real", false, "start a scratch redis-server and MariaDB or MySQL in place of the embedded parts")
+	shared.StringVar(&opts.RedisURL, "redis", "", "use your Redis at this `URL` (redis:// or rediss://)")
+	shared.IntVar(&opts.Procs, "procs", 4, "worker processes")
+	shared.BoolVar(&report.JSON, "json", false, "print the rows as one JSON array")
+
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.BoolVar(&opts.Real, "real", false, "start a scratch redis-server and MariaDB or MySQL in place of the embedded parts")
-	flags.StringVar(&opts.RedisURL, "redis", "", "use your Redis at this `URL` (redis:// or rediss://)")
 	flags.StringVar(&opts.DBURL, "db", "", "use, and overload, your database at this `URL` (mysql:// or postgres://)")
 	flags.StringSliceVar(&opts.Strategies, "strategy", nil, "run only the strategies with these `names`")
 	flags.IntVar(&opts.Rows, "rows", 100_000, "orders in the table")
-	flags.IntVar(&opts.Procs, "procs", 4, "worker processes")
 	flags.IntVar(&opts.Budget, "budget", 5, "loads that levee may run at once, and connections that the drill's database allows")
 	flags.IntVar(&opts.Callers, "callers", 3000, "callers in all processes together, in stampede")
 	flags.IntVar(&opts.Absent, "absent", 20_000, "reads of absent users in all processes together, in penetration")
 	flags.IntVar(&opts.Rate, "rate", 1000, "reads a second in all processes together, in scenarios with steady traffic")
 	flags.BoolVar(&opts.Freeze, "freeze", false, "freeze Redis instead of killing it, in outage")
-	flags.BoolVar(&report.JSON, "json", false, "print the rows as one JSON array")
+	return cmd
+}
+
+func replayCommand(opts *drill.Options, report *drill.Report) *cobra.Command {
+	var replay drill.ReplayOptions
+	cmd := &cobra.Command{
+		Use:     "replay FILE",
+		Short:   "Read a trace of your own, one key a line, and show the hit ratio of each tier",
+		Example: "  levee drill replay keys.txt --real --local-size 5000",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New("replay takes one file, with one key a line")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			self, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			replay.File, opts.Worker = args[0], []string{self, workerName}
+			row, err := drill.Replay(cmd.Context(), *opts, replay, report)
+			if err == nil {
+				report.Replayed(row)
+			}
+			return errors.Join(err, report.Close(err == nil))
+		},
+	}
+	cmd.Flags().DurationVar(&replay.TTL, "ttl", 24*time.Hour, "TTL of each value, by the clock of the replay and not of the trace")
+	cmd.Flags().IntVar(&replay.LocalSize, "local-size", 100_000, "values in the local tier of each process")
 	return cmd
 }
 

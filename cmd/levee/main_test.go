@@ -3,8 +3,10 @@ package main
 import (
 	"bufio"
 	"encoding/json"
+	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -112,6 +114,45 @@ func TestBadInputIsExplainedWithoutThePassword(t *testing.T) {
 	} {
 		expectRefusal(t, want, append([]string{"drill"}, strings.Fields(args)...)...)
 	}
+}
+
+func TestReplayPrintsEachTier(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "trace.txt")
+	must(t, os.WriteFile(file, []byte("a\na\na\nb\n"), 0o600))
+	const want = `
+replay: 4 reads made 2 loads.
+
+  tier   reads  hits  hit ratio
+  local      4     1     25.00%
+  redis      3     1     33.33%
+  both       4     2     50.00%
+`
+	if stdout, stderr, code := finish(t, command(t, "drill", "replay", file, "--procs", "2")); code != 0 || !strings.HasSuffix(stdout, want) {
+		t.Errorf("exit code %d:\n%s%s", code, stdout, stderr)
+	}
+
+	stdout, _, _ := finish(t, command(t, "drill", "--json", "--procs", "2", "replay", file))
+	var rows []map[string]any
+	must(t, json.Unmarshal([]byte(stdout), &rows))
+	if len(rows) != 1 || !maps.Equal(rows[0], map[string]any{
+		"scenario": "replay", "requests": 4.0, "local_hits": 1.0, "redis_hits": 1.0, "origin_loads": 2.0,
+		"local_hit_ratio": 0.25, "redis_hit_ratio": 1.0 / 3, "hit_ratio": 0.5,
+	}) {
+		t.Errorf("rows: %s", stdout)
+	}
+}
+
+func TestReplayRefusesBadInputBeforeItStarts(t *testing.T) {
+	dir := t.TempDir()
+	long, missing := filepath.Join(dir, "long.txt"), filepath.Join(dir, "missing.txt")
+	must(t, os.WriteFile(long, []byte("a\n"+strings.Repeat("k", 2000)), 0o600))
+	expectRefusal(t, long+", line 2", "drill", "replay", long)
+	expectRefusal(t, missing, "drill", "replay", missing)
+	expectRefusal(t, dir, "drill", "replay", dir)
+	expectRefusal(t, "takes one file", "drill", "replay")
+	expectRefusal(t, "--ttl is 0s", "drill", "replay", long, "--ttl", "0")
+	expectRefusal(t, "--local-size is 0", "drill", "replay", long, "--local-size", "0")
+	expectRefusal(t, "--procs is 0", "drill", "replay", long, "--procs", "0")
 }
 
 func TestWrongPasswordIsReportedInTheServersWords(t *testing.T) {

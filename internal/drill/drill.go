@@ -5,6 +5,8 @@
 // strategy of each scenario holds a trial: a new fleet of worker processes
 // plays the scenario and sends back every request and database call that it
 // made. All figures come from those samples, none from levee's own counters.
+//
+// Replay directs the same workers through a user's trace, and keeps only counts.
 package drill
 
 import (
@@ -35,14 +37,8 @@ func Run(ctx context.Context, opts Options, observer Observer) (err error) {
 	if err := opts.validate(); err != nil {
 		return err
 	}
-	s := &stage{opts: opts, observer: observer}
-	defer func() {
-		if ctx.Err() != nil {
-			err = errInterrupted // whatever failed, failed because of that
-		}
-		observer.Progress("cleaning up")
-		err = errors.Join(err, s.close())
-	}()
+	s := newStage(opts, observer)
+	defer func() { err = s.finish(ctx, err) }()
 	if err := s.open(ctx); err != nil {
 		return err
 	}

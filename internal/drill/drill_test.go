@@ -111,7 +111,9 @@ func TestStampede(t *testing.T) {
 
 func TestStampedeOnAKeyThatIsKeptFresh(t *testing.T) {
 	// The table is small, so that a reload ends long before the callers come.
-	got := run(t, small("stampede", "refresh-ahead", "pinned"))
+	opts := small("stampede", "refresh-ahead", "pinned")
+	opts.RedisURL = testserver.Redis(t).URL()
+	got := run(t, opts)
 	for _, strategy := range []string{"refresh-ahead", "pinned"} {
 		got.expect(t, strategy, "a reload that no caller waits for", func(row drill.Row) bool {
 			return row.Requests == 202 && row.Errors == 0 && row.StaleReads == 0 && row.OriginLoads > 0 && *row.Waited == 0
@@ -174,7 +176,7 @@ func TestPenetration(t *testing.T) {
 	opts := onRealServers(t, small("penetration"))
 	opts.Procs = 2
 	got := run(t, opts)
-	const realReads, inserts, repeated = 250, 20, 50
+	const realReads, inserts, repeated = 200, 20, 50
 	third := opts.Absent / 3
 	for strategy, loads := range map[string]struct{ least, most int }{
 		"none":      {opts.Absent, opts.Absent + realReads + inserts*opts.Procs},
@@ -194,7 +196,7 @@ func TestPenetration(t *testing.T) {
 func TestPenetrationOnPostgresLeavesNoTable(t *testing.T) {
 	t.Parallel()
 	opts := small("penetration", "filter")
-	opts.Procs, opts.DBURL = 2, testserver.Postgres(t).AdminURL()
+	opts.Procs, opts.RedisURL, opts.DBURL = 2, testserver.Redis(t).URL(), testserver.Postgres(t).AdminURL()
 	run(t, opts).expect(t, "filter", "every answer right", func(row drill.Row) bool { return row.Errors == 0 })
 
 	db, err := orders.Table{Source: orders.Source{URL: opts.DBURL}}.Open()
@@ -213,6 +215,7 @@ func TestColdStart(t *testing.T) {
 	t.Parallel()
 	opts := small("cold-start")
 	opts.Rows, opts.Procs = 5, 2 // so few users that both fleets read them all
+	opts.RedisURL = testserver.Redis(t).URL()
 	got := run(t, opts)
 	got.expectProtected(t, 200)
 	got.expect(t, "levee", "each key loaded while a caller waits", func(row drill.Row) bool {

@@ -54,14 +54,19 @@ func startMember(commandLine []string) (*member, error) {
 
 // ask sends every worker the command, and waits for all replies.
 func (f fleet) ask(ctx context.Context, cmd command) ([]reply, error) {
+	return f.askEach(ctx, func(int) command { return cmd })
+}
+
+// askEach is ask with a command for each worker.
+func (f fleet) askEach(ctx context.Context, commandFor func(worker int) command) ([]reply, error) {
 	replies := make([]reply, len(f))
 	group, ctx := errgroup.WithContext(ctx)
 	for i, m := range f {
-		own := cmd
+		own := commandFor(i)
 		own.Brief.Index = i
 		group.Go(func() (err error) {
 			if replies[i], err = m.ask(ctx, own); err != nil {
-				return fmt.Errorf("worker %d, %s: %w", i, cmd.Action, err)
+				return fmt.Errorf("worker %d, %s: %w", i, own.Action, err)
 			}
 			return nil
 		})

@@ -12,6 +12,8 @@ import (
 	"github.com/levee/levee/internal/drill/orders"
 )
 
+const maxProcs = 64
+
 // Options mirror the flags of the drill command, which their errors name.
 type Options struct {
 	Scenarios  []string // none: all
@@ -43,14 +45,14 @@ func (o Options) validate() error {
 		value, max int
 	}{
 		{"rows", o.Rows, 100_000_000},
-		{"procs", o.Procs, 64},
+		{"procs", o.Procs, maxProcs},
 		{"callers", o.Callers, 100_000},
 		{"absent", o.Absent, 100_000},
 		{"rate", o.Rate, 100_000},
 		{"budget", o.Budget, 100},
 	} {
-		if flag.value < 1 || flag.value > flag.max {
-			return fmt.Errorf("--%s is %d, and must be from 1 to %d", flag.name, flag.value, flag.max)
+		if err := checkRange(flag.name, flag.value, flag.max); err != nil {
+			return err
 		}
 	}
 	if err := checkNames("scenario", o.Scenarios, ScenarioNames()); err != nil {
@@ -64,6 +66,13 @@ func (o Options) validate() error {
 	}
 	if err := checkDBURL(o.DBURL); err != nil {
 		return fmt.Errorf("--db: %w", err)
+	}
+	return nil
+}
+
+func checkRange(flag string, value, most int) error {
+	if value < 1 || value > most {
+		return fmt.Errorf("--%s is %d, and must be from 1 to %d", flag, value, most)
 	}
 	return nil
 }

@@ -20,6 +20,9 @@ const (
 	actionPrepare action = "prepare"
 	actionPlay    action = "play"
 	actionAudit   action = "audit"
+
+	actionOpenReplay action = "open replay"
+	actionReplay     action = "replay"
 )
 
 type command struct {
@@ -27,6 +30,9 @@ type command struct {
 	Brief  brief     // to open
 	Step   int       // to prepare
 	Start  time.Time // to open and to play; the processes share one machine's clock
+
+	Replay ReplayOptions // to open replay, with a Brief
+	Keys   [][]byte      // to replay; as strings, JSON would change those that are not UTF-8
 }
 
 // A brief tells a worker its part in a trial.
@@ -45,6 +51,7 @@ type reply struct {
 	Error   string
 	Samples samples                 // from open and play
 	Served  map[string]orders.Cents // from audit
+	Tally   tally                   // from replay
 }
 
 // Work is the whole life of a worker process. It returns when in ends.
@@ -84,6 +91,10 @@ func (w *worker) obey(ctx context.Context, cmd command) (r reply, err error) {
 		r.Samples = w.play(ctx, cmd.Start)
 	case actionAudit:
 		r.Served, err = w.audit(ctx)
+	case actionOpenReplay:
+		err = w.replayer.open(ctx, cmd.Brief, cmd.Replay)
+	case actionReplay:
+		r.Tally, err = w.replayer.read(ctx, cmd.Keys)
 	default:
 		err = fmt.Errorf("unknown action %q", cmd.Action)
 	}

@@ -16,7 +16,7 @@ type Report struct {
 	JSON     bool // Out gets one array of rows from Close and nothing else; notes go to Err
 	Terminal bool // Err can show a line of progress
 
-	rows   []Row
+	rows   []any
 	status string // the progress now on the screen
 }
 
@@ -45,10 +45,29 @@ func (r *Report) Progress(text string) {
 // Finished prints a scenario's table, or keeps its rows for the array.
 func (r *Report) Finished(result Result) {
 	r.Progress("")
-	r.rows = append(r.rows, result.Rows...)
+	for _, row := range result.Rows {
+		r.rows = append(r.rows, row)
+	}
 	if !r.JSON {
 		printTable(r.Out, result)
 	}
+}
+
+// Replayed prints the hit ratio of each tier, or keeps the row for the array.
+func (r *Report) Replayed(row ReplayRow) {
+	r.Progress("")
+	r.rows = append(r.rows, row)
+	if r.JSON {
+		return
+	}
+	fmt.Fprintf(r.Out, "\nreplay: %d reads made %d loads.\n\n", row.Requests, row.OriginLoads)
+	table := tabwriter.NewWriter(r.Out, 0, 0, 2, ' ', tabwriter.AlignRight)
+	const line = "%-5s\t%d\t%d\t%.2f%%\t\n"
+	fmt.Fprint(table, "tier \treads\thits\thit ratio\t\n")
+	fmt.Fprintf(table, line, "local", row.Requests, row.LocalHits, 100*row.LocalHitRatio)
+	fmt.Fprintf(table, line, "redis", row.Requests-row.LocalHits, row.RedisHits, 100*row.RedisHitRatio)
+	fmt.Fprintf(table, line, "both", row.Requests, row.LocalHits+row.RedisHits, 100*row.HitRatio)
+	table.Flush()
 }
 
 // Close ends the output. complete says whether the run succeeded: the array of
@@ -60,7 +79,7 @@ func (r *Report) Close(complete bool) error {
 	}
 	encoder := json.NewEncoder(r.Out)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(append([]Row{}, r.rows...)) // never null
+	return encoder.Encode(append([]any{}, r.rows...)) // never null
 }
 
 type cell struct{ heading, text string }

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	penetrationLength = 2500 * time.Millisecond
+	penetrationLength = 2 * time.Second
 	penetrationKeys   = 200 // that exist and are read
 	repeatedUsers     = 50
 	newUsers          = 20

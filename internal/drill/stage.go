@@ -38,10 +38,12 @@ type stage struct {
 	zooKeeper string
 }
 
-func (s *stage) open(ctx context.Context) error {
+func newStage(opts Options, observer Observer) *stage {
 	run := strings.ToLower(rand.Text()[:10])
-	s.prefix, s.tableName = "levee-drill-"+run, "levee_drill_"+run
+	return &stage{opts: opts, observer: observer, prefix: "levee-drill-" + run, tableName: "levee_drill_" + run}
+}
 
+func (s *stage) open(ctx context.Context) error {
 	s.observer.Progress("starting the servers")
 	redisNote, err := s.openRedis(ctx)
 	if err != nil {
@@ -80,6 +82,15 @@ func (s *stage) openZooKeeper(ctx context.Context) error {
 
 func (s *stage) closeLater(f func() error) {
 	s.cleanUps = append(s.cleanUps, func(context.Context) error { return f() })
+}
+
+// finish cleans up after a run that ended with err, and returns the run's error.
+func (s *stage) finish(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		err = errInterrupted // whatever failed, failed because of that
+	}
+	s.observer.Progress("cleaning up")
+	return errors.Join(err, s.close())
 }
 
 // close has its own time, since the run's context may be why it is called.

@@ -102,8 +102,10 @@ func (s *stage) deleteKeys(ctx context.Context) error {
 	scan := s.redisAdmin.Scan(ctx, 0, s.prefix+"*", 1000).Iterator()
 	keys := slices.Collect(scan.Vals(ctx))
 	err := scan.Err()
-	if err == nil && len(keys) > 0 {
-		err = s.redisAdmin.Unlink(ctx, keys...).Err()
+	for some := range slices.Chunk(keys, 1000) { // a replay can leave millions
+		if err == nil {
+			err = s.redisAdmin.Unlink(ctx, some...).Err()
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("deleting the keys %s*: %w", s.prefix, err)

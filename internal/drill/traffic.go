@@ -27,7 +27,7 @@ func (w *worker) owns(n int) bool { return n%w.Procs == w.Index }
 // fill writes the true totals of the first n users to the cache, as a warm-up job would.
 func fill(n int) step {
 	return func(ctx context.Context, w *worker) error {
-		var group errgroup.Group
+		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(prepareConcurrency)
 		for i, user := range users(min(n, w.Table.Users())) {
 			if w.owns(i) {

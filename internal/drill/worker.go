@@ -37,6 +37,8 @@ type worker struct {
 	share    func() int   // how many of the database's connections are this process's
 	stall    atomic.Int64 // how long a load sleeps after its query, as a time.Duration
 	recorder recorder
+
+	replayer replayer // in a replay, in place of all the above
 }
 
 func (w *worker) open(ctx context.Context, b brief) error {

@@ -31,6 +31,16 @@ func open(t *testing.T, table orders.Table) *orders.Client {
 	return client
 }
 
+func TestOnlyCodesThatUserMakesAreWellFormed(t *testing.T) {
+	for code, want := range map[string]bool{
+		"u0": true, "u1000000": true, "": false, "u": false, "7": false, "u07": false, "u-1": false, "u+1": false, "u1 ": false, "guest-1": false,
+	} {
+		if got := orders.IsUser(code); got != want {
+			t.Errorf("IsUser(%q) = %v", code, got)
+		}
+	}
+}
+
 func TestSQLite(t *testing.T) {
 	gate, err := orders.StartGate(testserver.MaxConnections)
 	must(t, err)
