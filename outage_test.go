@@ -240,7 +240,8 @@ func TestReadsSucceedAndWritesSayWhatHappenedWhenRedisRefuses(t *testing.T) {
 			run("replicaof", "127.0.0.1", master.Addr()[len("127.0.0.1:"):])(t, r)
 		}, run("replicaof", "no", "one")},
 		"LOADING": {func(t *testing.T, r *testserver.RedisServer) {
-			run("eval", "for i = 1, 3000 do redis.call('SET', 'filler' .. i, string.rep('x', 15) .. i) end return 1", 0)(t, r)
+			// A loading server answers only after each 2 MB.
+			run("eval", "for i = 1, 3000 do redis.call('SET', 'filler' .. i, string.rep('x', 8192)) end return 1", 0)(t, r)
 			run("save")(t, r)
 			restarted := make(chan struct{})
 			go func() { r.Restart(); close(restarted) }()
@@ -251,7 +252,7 @@ func TestReadsSucceedAndWritesSayWhatHappenedWhenRedisRefuses(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			d := newDatabase("k", "v1", "set", "v1", "cold", "v1")
-			r := testserver.Redis(t, "--loading-process-events-interval-bytes", "1024", "--key-load-delay", "1000")
+			r := testserver.Redis(t, "--rdbcompression", "no", "--key-load-delay", "1000")
 			a, b := linked(t, r.URL(), d), linked(t, r.URL(), d)
 			for _, key := range []string{"k", "set"} {
 				reads(t, a.cache, key, "v1")
