@@ -44,7 +44,7 @@ func run() int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(drillCommand(), workerCommand())
+	root.AddCommand(drillCommand(), workerCommand(), serveCommand())
 	root.AddCommand(operatorCommands()...)
 
 	err := root.ExecuteContext(ctx)

@@ -1,0 +1,69 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/levee/levee"
+)
+
+// permitPatience outlasts the time for which a crashed process keeps its share.
+const permitPatience = 20 * time.Second
+
+// prepared is what a database said of one query.
+type prepared struct {
+	parameters int
+	err        error
+}
+
+// prepare has the database prepare a query, under the budget like any other work.
+// An error that is returned, not in the result, is that of the connection.
+func (d *database) prepare(ctx context.Context, query string) (prepared, error) {
+	result := make(chan prepared, 1) // Do may return before its function does
+	try := func(ctx context.Context) error {
+		d.fit(0)
+		conn, err := d.loads.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		n, err := d.dialect.parameters(ctx, conn, query)
+		result <- prepared{n, err}
+		return ctx.Err()
+	}
+	deadline := time.Now().Add(permitPatience)
+	err := d.origin.Do(ctx, try)
+	for errors.Is(err, levee.ErrOverloaded) && time.Now().Before(deadline) { // a newcomer has no share at first
+		time.Sleep(fitEvery)
+		err = d.origin.Do(ctx, try)
+	}
+	if err != nil {
+		return prepared{}, err
+	}
+	return <-result, nil
+}
+
+// checkQueries reports to src the queries of k that cannot work, and returns how
+// many parameters the key is bound to.
+func (d *database) checkQueries(ctx context.Context, k *cacheConfig, src *source) (parameters int) {
+	check := func(path, query string) (n int, ok bool) {
+		p, err := d.prepare(ctx, query)
+		if err != nil {
+			src.report("origins."+k.origin+".url", "cannot connect: %s", src.redact(err.Error()))
+		} else if p.err != nil {
+			src.report(path, "does not prepare: %s", src.redact(p.err.Error()))
+		}
+		return p.parameters, err == nil && p.err == nil
+	}
+	parameters, ok := check(k.path+".query", k.query)
+	if ok && parameters == 0 {
+		src.report(k.path+".query", "has no parameter; write %s, without quotes, where the key goes", d.dialect.placeholder())
+	}
+	if k.Filter != nil {
+		if n, ok := check(k.path+".filter.query", k.keysQuery); ok && n > 0 {
+			src.report(k.path+".filter.query", "has a parameter, but must list every key")
+		}
+	}
+	return parameters
+}

@@ -1,0 +1,58 @@
+package gateway
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"strings"
+	"time"
+)
+
+// A dialect is one kind of database at one address.
+type dialect interface {
+	// open returns a pool of read-only sessions, in which the server stops a
+	// statement after timeout, unless that is zero. It makes no connection.
+	open(timeout time.Duration) (*sql.DB, error)
+	// parameters prepares a query without running it, and counts its parameters.
+	parameters(ctx context.Context, conn *sql.Conn, query string) (int, error)
+	// placeholder is how a query writes its parameter.
+	placeholder() string
+	// form says how to write the values of a column of this type.
+	form(typeName string) form
+	// explain wraps an error of the driver in what it means here, if anything:
+	// context.DeadlineExceeded, errUnusable or levee.ErrNotFound.
+	explain(err error) error
+}
+
+// errUnusable marks a load that failed over one key's data. The breaker does not
+// count it, or a reader could shut out all others by asking for such keys.
+var errUnusable = errors.New("no value can be made for this key")
+
+// The parsers' own errors are withheld, because they quote the URL with its password.
+var errURL = errors.New("the driver does not accept this URL; check its port and parameters, and percent-encode its password")
+
+func newDialect(url, dir string) (dialect, error) {
+	switch scheme, rest, _ := strings.Cut(url, ":"); scheme {
+	case "mysql", "mariadb":
+		return newMySQL(url)
+	case "postgres", "postgresql":
+		return newPostgres(url)
+	case "sqlite":
+		return newSQLite(strings.TrimPrefix(rest, "//"), dir)
+	}
+	return nil, errors.New("must begin with sqlite:, mysql:// or postgres://")
+}
+
+// preparedParameters is dialect.parameters for a driver that asks its server.
+func preparedParameters(ctx context.Context, conn *sql.Conn, query string) (n int, err error) {
+	err = conn.Raw(func(raw any) error {
+		stmt, err := raw.(driver.ConnPrepareContext).PrepareContext(ctx, query)
+		if err != nil {
+			return err
+		}
+		n = stmt.NumInput()
+		return stmt.Close()
+	})
+	return n, err
+}

@@ -1,0 +1,131 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// A source is a config file as far as errors need it: where each setting stands,
+// and what must not be shown. A setting's path is like caches.user.ttl.
+type source struct {
+	name      string
+	lookupEnv func(name string) (value string, set bool)
+	lines     map[string]int    // by path
+	secrets   map[string]string // the ${VAR} that each substituted text came from
+	mistakes  []mistake
+}
+
+type mistake struct {
+	line  int
+	path  string
+	cause string
+	unset bool // it is only that a variable is missing here
+}
+
+var yamlErrorLine = regexp.MustCompile(`^(?:yaml: )?line (\d+): `)
+
+// yamlError puts the parser's line where editors look for it.
+func (s *source) yamlError(err error) error {
+	text := err.Error()
+	if yamlErrorLine.MatchString(text) {
+		return errors.New(s.name + yamlErrorLine.ReplaceAllString(text, ":$1: not valid YAML: "))
+	}
+	return fmt.Errorf("%s: not valid YAML: %s", s.name, strings.TrimPrefix(text, "yaml: "))
+}
+
+// document returns the file's one YAML document.
+func (s *source) document(data []byte) (*yaml.Node, error) {
+	decoder := yaml.NewDecoder(transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+	var root *yaml.Node
+	for {
+		var doc yaml.Node
+		switch err := decoder.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			return cmp.Or(root, &yaml.Node{Kind: yaml.MappingNode, Line: 1}), nil
+		case err != nil:
+			return nil, s.yamlError(err)
+		case isNull(doc.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf("%s:%d: a second YAML document; the file must hold one", s.name, doc.Line)
+		default:
+			root = doc.Content[0]
+		}
+	}
+}
+
+func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }
+
+// report notes a mistake at the line of path, or of the nearest setting that holds
+// it. Only the first of a path is kept, as the others follow from it.
+func (s *source) report(path, format string, args ...any) {
+	s.note(mistake{path: path, cause: fmt.Sprintf(format, args...)})
+}
+
+func (s *source) note(m mistake) {
+	if slices.ContainsFunc(s.mistakes, func(other mistake) bool { return other.path == m.path }) {
+		return
+	}
+	for path := m.path; m.line == 0 && path != ""; path = path[:max(strings.LastIndex(path, "."), 0)] {
+		m.line = s.lines[path]
+	}
+	m.line = max(m.line, 1)
+	s.mistakes = append(s.mistakes, m)
+}
+
+var (
+	libraryField = regexp.MustCompile(`^levee: \w*Config\.([\w.]+) (.*)`)
+	wordBoundary = regexp.MustCompile(`([a-z])([A-Z])`)
+	libraryWords = strings.NewReplacer(
+		"Off", "off", "Forever", "forever", "LocalSize", "local_size", "TTL", "ttl", " (is a unit such as time.Second missing?)", "")
+)
+
+// reportLibrary files what the library finds wrong with the settings under path,
+// so that its rules are not repeated here. Each key is its field's name in snake case.
+func (s *source) reportLibrary(path string, err error) {
+	for text := range strings.SplitSeq(err.Error(), "\n") {
+		field := path
+		if m := libraryField.FindStringSubmatch(text); m != nil {
+			field += "." + strings.ToLower(wordBoundary.ReplaceAllString(m[1], "${1}_$2"))
+			text = libraryWords.Replace(m[2])
+		}
+		s.report(field, "%s", s.redact(strings.TrimPrefix(text, "levee: ")))
+	}
+}
+
+// shortestSecret keeps a value such as 5 from being struck out of every number.
+const shortestSecret = 4
+
+// redact takes the values of variables out of another program's words.
+func (s *source) redact(text string) string {
+	var values, pairs []string
+	for value := range s.secrets {
+		if len(value) >= shortestSecret {
+			values = append(values, value)
+		}
+	}
+	slices.SortFunc(values, func(a, b string) int { return len(b) - len(a) }) // one may hold another
+	for _, value := range values {
+		pairs = append(pairs, value, s.secrets[value])
+	}
+	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+// err returns every mistake, one a line, in the order of the file.
+func (s *source) err() error {
+	slices.SortStableFunc(s.mistakes, func(a, b mistake) int { return a.line - b.line })
+	var errs []error
+	for _, m := range s.mistakes {
+		errs = append(errs, fmt.Errorf("%s:%d: %s: %s", s.name, m.line, cmp.Or(m.path, "the file"), m.cause))
+	}
+	return errors.Join(errs...)
+}
