@@ -14,7 +14,8 @@ import (
 // memory. One process scans the keys, and the others download the result.
 //
 // With a Filter, every insert must be followed by [Cache.Invalidate] or [Cache.Set].
-// A row that is not announced is hidden until the next rebuild.
+// A row that is not announced is hidden until the next rebuild. After a release
+// that changes which keys Keys yields, call [Cache.InvalidateAll].
 type Filter[K comparable] struct {
 	// Keys yields every key that exists, or an error. It runs in the background under
 	// the origin's budget, with no timeout, and must end when ctx does.

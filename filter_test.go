@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -425,4 +426,42 @@ func TestAnnouncedKeyIsNeverRefused(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestWriterWithoutAFilterDefersWhatTheFiltersShardMissed(t *testing.T) {
+	d, g := newDatabase("k", "v"), testserver.Cluster(t)
+	url := "redis+cluster://" + strings.Join(g.Addrs(), ",")
+	instance(t, url, d, filtered(d))
+	writer, home := linked(t, url, d), g.Owner(filterKey)
+	keys := slices.DeleteFunc(numbered("new", 20), func(key string) bool { return g.Owner(recordKey(key)) == home })
+	home.Freeze()
+	eventually(t, "the shard is down", func() bool { return writer.store.Stats().ShardsDown > 0 })
+	d.put(keys[0], "v")
+	wantErr(t, writer.Invalidate(bg, keys[0]), levee.ErrDeferred)
+	home.Thaw()
+	writer.relinks(t, 1)
+	reads(t, instance(t, url, d, filtered(d)), keys[0], "v")
+}
+
+func TestScansAreSpacedWhateverCallsForThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDatabase("k", "v")
+		d.onScan(func(context.Context) error { time.Sleep(7 * time.Second); return nil })
+		c := newCache(t, d, nil, filtered(d))
+		for range 45 {
+			time.Sleep(6 * time.Second)
+			must(t, c.InvalidateAll(bg))
+		}
+		equal(t, "scans", d.scanCount(), 10)
+	})
+}
+
+func TestScanThatRedisKeepsLosingIsNotRepeatedAtOnce(t *testing.T) {
+	t.Parallel()
+	d, r := newDatabase("k", "v"), testserver.Redis(t)
+	d.onScan(func(context.Context) error { return r.Client().Del(bg, filterKey+":scan").Err() })
+	began := time.Now()
+	c := newCache(t, d, newStore(t, r.URL(), patient), filtered(d))
+	eventually(t, "it has failed twice", func() bool { return c.Stats().Filter.FailedScans >= 2 })
+	equal(t, "rested", time.Since(began) >= time.Second, true)
 }

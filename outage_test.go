@@ -408,3 +408,15 @@ func TestDeferredWriteOutlivesItsCache(t *testing.T) {
 	must(t, a.store.Flush(bg))
 	comesToRead(t, b.cache, "k", "v2")
 }
+
+func TestEmptyRestartDoesNotForgetReplicaLag(t *testing.T) {
+	t.Parallel()
+	d, r := fullDatabase(), testserver.Redis(t)
+	a := linked(t, r.URL(), d, func(c *config) { c.ReplicaLag = time.Minute })
+	must(t, a.Set(bg, "k", "v"))
+	eventually(t, "the write is too old to overlap a failover", func() bool { return reads(t, a.cache, "k", "v").Age > 2500*time.Millisecond })
+	r.Restart()
+	a.relinks(t, 1)
+	reads(t, a.cache, "k", "of k")
+	equal(t, "kept only for the lag", r.Client().TTL(bg, recordKey("k")).Val() <= time.Minute, true)
+}

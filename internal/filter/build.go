@@ -24,7 +24,7 @@ func (f *Filter) Run(ctx context.Context) {
 	var retry time.Duration
 	for ctx.Err() == nil {
 		e, era := f.current.Load(), f.era.Load()
-		if f.inStep(e) && clock.Now() < f.dueAt(e) {
+		if e != nil && clock.Now() < f.dueAt(e) {
 			f.rest(ctx, f.dueAt(e).Sub(clock.Now()))
 			continue
 		}
@@ -38,14 +38,19 @@ func (f *Filter) Run(ctx context.Context) {
 	}
 }
 
-// dueAt is when e is to be rebuilt. Whatever calls for that, the database spends
-// at most a quarter of its time being scanned.
+// dueAt is when e is to be rebuilt.
 func (f *Filter) dueAt(e *edition) clock.Instant {
-	earliest := e.ended.Add(3 * max(e.ended.Sub(e.began)-f.cfg.ReplicaLag, 0))
-	if e.wanting.Load() {
+	earliest := f.restedAt(e.began, e.ended)
+	if e.wanting.Load() || e.link == nil && !f.inStep(e) { // with Redis, a download brings it into step
 		return earliest
 	}
 	return max(earliest, e.ended.Add(f.cfg.RebuildEvery))
+}
+
+// restedAt is the earliest that a scan may follow another. Whatever calls for them,
+// the database spends at most a quarter of its time being scanned.
+func (f *Filter) restedAt(began, ended clock.Instant) clock.Instant {
+	return ended.Add(3 * max(ended.Sub(began)-f.cfg.ReplicaLag, 0))
 }
 
 // scan reads every key. It keeps their digests until the end, so that the filter

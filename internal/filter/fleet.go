@@ -77,6 +77,8 @@ func (w *follower) step(ctx context.Context) (pause time.Duration, _ error) {
 		if wait := w.dueAt(w.current.Load()).Sub(clock.Now()); wait > 0 {
 			return min(wait, pollEvery), nil
 		}
+	} else if wait := w.restedAt(stored.began, stored.ended).Sub(clock.Now()); wait > 0 {
+		return min(wait, pollEvery), nil
 	}
 	return waitingEvery, w.volunteer(ctx, generation, stored.id)
 }
@@ -97,7 +99,8 @@ func (w *follower) volunteer(ctx context.Context, generation int64, replaces str
 		err := w.scanAndShare(ctx, token)
 		if w.retry = w.scanned(ctx, err, w.retry); err != nil {
 			// The registration stays for the pause, which so holds for the whole fleet.
-			_ = w.store.extend(token, w.retry) // or else it runs out
+			_ = w.store.extend(token, w.retry) // it may be what was lost
+			sleep(ctx, w.retry)
 		}
 		w.scanning.Unlock()
 		w.Wake()

@@ -1,11 +1,12 @@
--- Returns the filter's header, or a chunk of one edition's bits; else nothing.
+-- Returns the filter's header, without its id unless it is to be trusted, or a
+-- chunk of one edition's bits; else nothing.
 if ARGV[1] == 'look' then
-  local e = trusted(tonumber(ARGV[2]))
+  local e = edition()
   if not e then
     return {}
   end
   redis.call('EXPIRE', filter, DAY)
-  return {e.id, e.size, e.hashes, e.began, e.ended, time()}
+  return {trusted(tonumber(ARGV[2])) and e.id or '', e.size, e.hashes, e.began, e.ended, time()}
 end
 
 local e, from, length = edition(), HEADER + tonumber(ARGV[3]), tonumber(ARGV[4])

@@ -46,6 +46,11 @@ func Added(c *pipe.Call) bool {
 	return reply.Int(0) == 1
 }
 
+// Exists returns the call that counts the cache's filter and its scan.
+func Exists(names wire.Cache) *pipe.Call {
+	return pipe.Command(names.FilterKeys[0], "exists", names.FilterKeys[0], names.FilterKeys[1])
+}
+
 // A Store is a cache's filter in Redis.
 type Store struct {
 	Pipe  *pipe.Pipe
@@ -63,7 +68,8 @@ func (s Store) do(script *pipe.Script, args ...any) (pipe.Reply, error) {
 	return reply, err
 }
 
-// A header describes a stored edition. Its id is empty if there is none to be trusted.
+// A header describes a stored edition. Its id is empty if it is not to be trusted,
+// and all of it if there is none.
 type header struct {
 	id           string
 	size, hashes uint64

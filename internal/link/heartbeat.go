@@ -109,6 +109,9 @@ func witnessOf(reply pipe.Reply, sent clock.Instant) witness {
 // there was a break to repair.
 func (l *Link) repair(b beat, w witness) bool {
 	m := b.mark
+	if w.server == "" && m.acked == 0 {
+		l.log.Warn("levee: redis does not give its run_id, so a restart from a snapshot may go unnoticed; allow this user INFO", "addr", b.shard.Addr())
+	}
 	lost, replaced := micros(w.mark) < micros(m.acked), m.acked != 0 && w.server != m.server
 	if m.server = w.server; replaced {
 		m.replaced = b.sent
@@ -121,7 +124,7 @@ func (l *Link) repair(b beat, w witness) bool {
 		// A beat that was not heard may have gone to a new master while writes
 		// were still going to the old one, so it vouches for nothing.
 		for _, t := range l.allTopics() {
-			t.repeat(b.shard, max(min(w.mark, m.heard), w.began))
+			t.repeat(b.shard, min(w.mark, m.heard), w.began)
 		}
 	}
 	l.broke = l.broke || broke

@@ -103,6 +103,7 @@ func (l *Link) run() {
 	defer close(l.stopped)
 	for l.ctx.Err() == nil {
 		err := l.sync()
+		l.findFilters()
 		for _, t := range l.allTopics() {
 			t.flush()
 		}

@@ -39,6 +39,7 @@ type Topic struct {
 	listeners atomic.Pointer[[]Listener] // replaced under link.mu
 	lag       atomic.Int64               // the longest ReplicaLag among them
 	filtered  atomic.Bool                // the cache has a filter, here or elsewhere
+	bare      atomic.Bool                // Redis has said that it has none; until then it may
 	lastWrite atomic.Int64               // when it was begun
 
 	adopting   sync.Mutex

@@ -71,24 +71,6 @@ func (t *Topic) send(ctx context.Context, ids []string, call func(id string) *pi
 	return errs
 }
 
-// addOutcome overlooks a failure if no filter is known of. Otherwise the loss of
-// one shard would defer every write of a cache that keeps nothing there.
-func (t *Topic) addOutcome(ctx context.Context, add *pipe.Call) error {
-	err := outcome(ctx, add)
-	if err == nil && filter.Added(add) {
-		t.filtered.Store(true)
-	}
-	if !t.filtered.Load() {
-		return nil
-	}
-	return err
-}
-
-// holdsFilter reports whether the cache has a filter, and has it on that shard.
-func (t *Topic) holdsFilter(shard *pipe.Shard) bool {
-	return t.filtered.Load() && t.link.pipe.Shard(t.names.FilterKeys[0]) == shard
-}
-
 // InvalidateAll raises the generation. An error means that this is deferred.
 func (t *Topic) InvalidateAll(ctx context.Context) error {
 	t.AwaitReady(ctx)
@@ -127,7 +109,9 @@ func (l *Link) hurry() {
 }
 
 // repeat queues again the writes to shard that were acknowledged after since.
-func (t *Topic) repeat(shard *pipe.Shard, since clock.Instant) {
+// One from before the shard's data began can have lost only its note of ReplicaLag.
+func (t *Topic) repeat(shard *pipe.Shard, since, began clock.Instant) {
+	since = max(since, began.Add(-time.Duration(t.lag.Load())))
 	all := t.holdsFilter(shard)
 	ids, complete := t.outbox.requeue(since, func(id string) bool {
 		return all || t.link.pipe.Shard(t.names.Record(id)) == shard
@@ -145,7 +129,7 @@ func (t *Topic) repeat(shard *pipe.Shard, since clock.Instant) {
 // flush sends what is deferred, as far as its shards are up.
 func (t *Topic) flush() {
 	ctx := t.link.ctx
-	filterUp := !t.filtered.Load() || t.link.pipe.Up(t.names.FilterKeys[0])
+	filterUp := !t.mayHaveFilter() || t.link.pipe.Up(t.names.FilterKeys[0])
 	all, queued := t.outbox.snapshot(func(id string) bool { return filterUp && t.link.pipe.Up(t.names.Record(id)) })
 	if all != 0 && t.raise(ctx) == nil {
 		t.outbox.sentAll(all)

@@ -1,0 +1,57 @@
+package link
+
+import (
+	"context"
+
+	"github.com/levee/levee/internal/filter"
+	"github.com/levee/levee/internal/pipe"
+)
+
+// A write is complete only once it is in the cache's filter, which another service
+// may keep. But the loss of one shard must not defer every write of a cache that
+// keeps nothing there, so the link finds out which caches have one.
+
+func (t *Topic) mayHaveFilter() bool { return t.filtered.Load() || !t.bare.Load() }
+
+func (t *Topic) noteFilter(found bool) {
+	if found {
+		t.filtered.Store(true)
+	} else {
+		t.bare.Store(true)
+	}
+}
+
+// findFilters asks after the filter of each cache that is not known to have one.
+// With one server that is no use, as both halves of a write fail together.
+func (l *Link) findFilters() {
+	if shards, _ := l.pipe.Shards(); len(shards) < 2 {
+		return
+	}
+	calls := make(map[*Topic]*pipe.Call)
+	for _, t := range l.allTopics() {
+		if !t.filtered.Load() {
+			calls[t] = l.pipe.Do(filter.Exists(t.names).Urgent())
+		}
+	}
+	for t, call := range calls {
+		if found, err := call.Result(); err == nil {
+			t.noteFilter(found != int64(0))
+		}
+	}
+}
+
+func (t *Topic) addOutcome(ctx context.Context, add *pipe.Call) error {
+	err := outcome(ctx, add)
+	if err == nil {
+		t.noteFilter(filter.Added(add))
+	}
+	if !t.mayHaveFilter() {
+		return nil
+	}
+	return err
+}
+
+// holdsFilter reports whether the shard is where the cache may have a filter.
+func (t *Topic) holdsFilter(shard *pipe.Shard) bool {
+	return t.mayHaveFilter() && t.link.pipe.Shard(t.names.FilterKeys[0]) == shard
+}
