@@ -72,11 +72,11 @@ func (c *Cache[K, V]) refreshAt(key K, e *local.Entry[V]) clock.Instant {
 	if e.Absent || e.Lagging {
 		return e.Fresh
 	}
-	ahead := c.cfg.RefreshAhead
+	ahead, end := c.cfg.RefreshAhead, e.Fresh
 	if c.local.Pinned(key) {
-		ahead = max(ahead, pinAhead)
+		ahead, end = max(ahead, pinAhead), min(end, e.Born.Add(e.TTL)) // another process may have slid it
 	}
-	return e.Fresh.Add(-time.Duration(float64(e.TTL) * ahead))
+	return end.Add(-time.Duration(float64(e.TTL) * ahead))
 }
 
 // revalidateUntil is how long e is served at once while it is being reloaded.

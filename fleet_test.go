@@ -267,3 +267,10 @@ func TestOneMembersBreaksDoNotStopTheFleetFromGrowing(t *testing.T) {
 		return newcomer.Origin != nil && newcomer.Stats().Limit == 4
 	})
 }
+
+func TestHungLoadsDoNotKeepANewcomerFromItsOneLoad(t *testing.T) {
+	t.Parallel()
+	r := testserver.Redis(t)
+	startChild(t, r.URL(), numbered("k", 6)...)
+	sharesBecome(t, "[1]", join(t, r.URL(), 6, func(c *levee.OriginConfig) { c.Timeout = time.Millisecond }))
+}

@@ -92,6 +92,9 @@ type Origin struct {
 	shedFull, shedWaited, shedBreakerOpen atomic.Uint64
 }
 
+// ledgerSlack is ample time for a permit that has come back to pass through the ledger.
+const ledgerSlack = 2 * time.Second
+
 // loadersOnClose is how long Close waits for loaders that are still running.
 const loadersOnClose = time.Second
 
@@ -122,7 +125,10 @@ func NewOrigin(cfg OriginConfig) (*Origin, error) {
 
 func (o *Origin) fleet() budget.Fleet {
 	s := o.cfg.Store
-	return budget.Fleet{Pipe: s.pipe, Link: s.link, Names: s.names, Origin: o.cfg.Name, Limit: o.cfg.FleetMaxLoads, Log: o.cfg.Logger}
+	return budget.Fleet{
+		Pipe: s.pipe, Link: s.link, Names: s.names, Log: o.cfg.Logger,
+		Origin: o.cfg.Name, Limit: o.cfg.FleetMaxLoads, Patience: min(o.cfg.Timeout, Forever-ledgerSlack) + ledgerSlack,
+	}
 }
 
 // Name returns OriginConfig.Name.

@@ -174,6 +174,9 @@ func (c *Cache[K, V]) serveCopy(r *read[K, V], now clock.Instant) bool {
 		e.QuietUntil(now.Add(nagEvery))
 	case now < c.revalidateUntil(r.key, e), resting && now < c.lastResortUntil(r.key, e):
 		r.stale = true
+		if c.local.Pinned(r.key) { // no reader will ever wait for it, so a busy origin would never get to it
+			r.interest.Class = budget.Caller
+		}
 	default:
 		return false
 	}

@@ -240,3 +240,25 @@ func TestWarmIsBatchedAndWaitsBehindCallers(t *testing.T) {
 		wantErr(t, c.Warm(within(t, time.Second), "held"), context.DeadlineExceeded)
 	})
 }
+
+func TestStalePinThatIsReadQueuesAsACaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := fullDatabase()
+		c := newCache(t, d, nil, lasting(time.Second), under(newOrigin(t, levee.OriginConfig{MaxLoads: 1})))
+		must(t, c.Pin(bg, "pinned"))
+		held := d.hold()
+		queueUp(c, "first")
+		time.Sleep(1100 * time.Millisecond)
+		equal(t, "stale", (<-queueUp(c, "pinned", "a")[0]).Stale, true)
+		equal(t, "order", served(held, 3), "[first pinned a]")
+		synctest.Wait()
+	})
+}
+
+func TestWarmRefillsRedis(t *testing.T) {
+	a, _, r := pair(t, fullDatabase())
+	for range 2 {
+		must(t, a.Warm(bg, "k"))
+		equal(t, "records", r.Client().Del(bg, recordKey("k")).Val(), 1)
+	}
+}

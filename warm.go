@@ -45,7 +45,7 @@ func (c *Cache[K, V]) beginWarm(r *read[K, V], now clock.Instant) {
 		return
 	}
 	r.id, r.seen = string(text), c.local.Peek(r.key)
-	if c.local.Quiet(r.seen, now) {
+	if c.topic == nil && c.local.Quiet(r.seen, now) { // with a Store, Redis may lack it
 		r.answer = flight.Answer[V]{Entry: r.seen, Source: flight.Local}
 		return
 	}

@@ -40,7 +40,10 @@ type Fleet struct {
 	Names  wire.Names
 	Origin string
 	Limit  int
-	Log    *slog.Logger
+	// Patience is how long a member goes without a permit while the others' loads
+	// hold them all. Past their timeout, those loads may never end.
+	Patience time.Duration
+	Log      *slog.Logger
 }
 
 // A Member keeps one queue's limit at its share of the fleet's permits.
@@ -95,6 +98,7 @@ func (m *Member) run(ctx context.Context) {
 		return
 	}
 
+	impatient := time.After(m.fleet.Patience)
 	for {
 		pause := unsettledEvery
 		if m.turn() {
@@ -103,6 +107,11 @@ func (m *Member) run(ctx context.Context) {
 		select {
 		case <-time.After(pause):
 		case <-news:
+		case <-impatient:
+			if m.share == 0 {
+				m.fleet.Log.Warn("levee: hung loads in other processes hold the whole budget; this process runs one beyond it")
+				m.setShare(1)
+			}
 		case <-ctx.Done():
 			m.call(0).Wait(nil) // if it is lost, the others presume us dead in time
 			return

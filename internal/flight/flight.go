@@ -45,7 +45,8 @@ type Flight[K comparable, V any] struct {
 
 	callers [budget.Classes]int
 	lenders []*budget.Permit
-	kept    bool // it goes on with no callers
+	kept    bool         // it goes on with no callers
+	floor   budget.Class // and then has this priority
 
 	backup   Answer[V]     // the best copy known, for when the origin cannot answer
 	offerEnd clock.Instant // until then, callers may take it and leave
@@ -226,9 +227,10 @@ func (f *Flight[K, V]) Poll(wake chan<- struct{}) Status {
 	defer f.table.mu.Unlock()
 	f.wake = wake
 	s := Status{Signalled: f.signalled, MayCommit: f.mayCommit(), Failures: f.failures, Abandoned: !f.kept}
+	s.Need.Class = f.floor
 	for class, n := range f.callers {
 		if n > 0 {
-			s.Abandoned, s.Need.Class = false, budget.Class(class)
+			s.Abandoned, s.Need.Class = false, max(f.floor, budget.Class(class))
 		}
 	}
 	s.Need.Lenders = slices.Clone(f.lenders)

@@ -18,7 +18,10 @@ type Interest struct {
 
 func (f *Flight[K, V]) add(in Interest) {
 	if in.Unattended {
-		f.kept = true
+		if f.kept = true; in.Class > f.floor {
+			f.floor = in.Class
+			f.rouse()
+		}
 		return
 	}
 	if in.Lender != nil {

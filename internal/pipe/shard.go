@@ -39,11 +39,12 @@ type Shard struct {
 	client *redis.Client
 	up     atomic.Bool
 
-	mu      sync.Mutex
-	work    sync.Cond
-	queue   []*batch
-	cause   error // why it is down
-	retired bool
+	mu         sync.Mutex
+	work       sync.Cond
+	queue      []*batch
+	cause      error // why it is down
+	retired    bool
+	lastJumped bool
 }
 
 // A batch is the calls that share a pipeline, and so a timeout.
@@ -196,8 +197,7 @@ func (s *Shard) serve() {
 			s.mu.Unlock()
 			return
 		}
-		b := s.queue[0]
-		s.queue = slices.Delete(s.queue, 0, 1)
+		b := s.next()
 		s.mu.Unlock()
 		if clock.Now().Sub(b.made) > maxWaits*s.pipe.timeout {
 			b.finish(errBacklog)
@@ -205,6 +205,18 @@ func (s *Shard) serve() {
 			return
 		}
 	}
+}
+
+// next takes a batch from the queue. Those that have jumped it get every other
+// turn, or a trickle of writes would starve the reads.
+func (s *Shard) next() *batch {
+	i := 0
+	if s.lastJumped {
+		i = max(slices.IndexFunc(s.queue, func(b *batch) bool { return !b.jumped }), 0)
+	}
+	b := s.queue[i]
+	s.queue, s.lastJumped = slices.Delete(s.queue, i, i+1), b.jumped
+	return b
 }
 
 // send runs b. go-redis cannot be made to return on time, so at the timeout a

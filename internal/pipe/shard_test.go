@@ -46,3 +46,18 @@ func TestLargeRepliesAreSpreadOverPipelinesUpToALimit(t *testing.T) {
 		t.Errorf("the queue has grown to %d pipelines", len(s.queue))
 	}
 }
+
+func TestUrgentCallsDoNotStarveTheRest(t *testing.T) {
+	s := stalled()
+	for range 3 * maxBatchCalls {
+		s.enqueue([]*Call{Command("k")})
+	}
+	var sent []int
+	for range 4 {
+		s.enqueue([]*Call{Command("k").Urgent()})
+		sent = append(sent, len(s.next().calls))
+	}
+	if got, want := fmt.Sprint(sent), "[1 512 2 512]"; got != want {
+		t.Errorf("sent pipelines of %s, want %s", got, want)
+	}
+}
