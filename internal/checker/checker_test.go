@@ -1,0 +1,46 @@
+package checker
+
+import (
+	"flag"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
+)
+
+var (
+	seedFlag   = flag.Uint64("seed", 0, "the seed of the traffic and the faults; 0 picks one")
+	opsFlag    = flag.Int("ops", 15_000, "the least number of operations")
+	faultsFlag = flag.Int("faults", 16, "the least number of faults")
+)
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	goleak.VerifyTestMain(m)
+}
+
+func TestRandomFaults(t *testing.T) {
+	if *faultsFlag < len(faultKinds) {
+		t.Fatalf("-faults is %d; it must be at least %d, one of each kind", *faultsFlag, len(faultKinds))
+	}
+	seed := *seedFlag
+	for seed == 0 {
+		seed = rand.Uint64()
+	}
+	// Not t.Log, which a run that hangs or crashes would never show.
+	fmt.Printf("checker: -seed=%d -ops=%d -faults=%d\n", seed, *opsFlag, *faultsFlag)
+
+	h := record(t, seed, *opsFlag, *faultsFlag)
+	v := judge(h)
+	t.Log(v.summary())
+	for _, report := range v.reports() {
+		t.Error(report)
+	}
+	for _, gap := range v.gaps(*opsFlag, *faultsFlag) {
+		t.Error("checked too little: ", gap)
+	}
+}

@@ -1,0 +1,164 @@
+package checker
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// A database is the model behind the caches. Its versions and loads are part of the history.
+type database struct {
+	now func() instant
+
+	mu       sync.Mutex
+	random   *rand.Rand
+	versions map[cell][]version
+	setting  map[cell]bool
+	loads    []*load
+	mood     mood
+	running  sync.WaitGroup
+}
+
+// A mood is how the database treats the loads that begin now.
+type mood struct {
+	healthy  bool          // none fails by chance
+	failing  bool          // all fail
+	stall    time.Duration // all take this much longer
+	overruns int           // this many ignore their context until past their Timeout
+}
+
+// slowLoad is how long a key beyond those of its table takes. Only renewal keeps its lease.
+const slowLoad = leaseTTL * 3 / 2
+
+func newDatabase(now func() instant, random *rand.Rand) *database {
+	d := &database{now: now, random: random, versions: map[cell][]version{}, setting: map[cell]bool{}}
+	for _, s := range setups {
+		for key := range s.keys {
+			d.versions[cell{s, key}] = []version{{exists: d.exists(s)}}
+		}
+	}
+	return d
+}
+
+func (d *database) exists(s *setup) bool {
+	if s.filter {
+		return d.random.IntN(2) == 0
+	}
+	return d.random.IntN(8) != 0
+}
+
+func (d *database) locked(f func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f()
+}
+
+// commit gives the keys new versions for w to announce, and returns their values.
+//
+// It leaves out a key whose Set is under way, until release: levee makes no promise
+// for a Set that a later commit overtakes.
+func (d *database) commit(w *write, s *setup, keys []int) (changed []value) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, key := range keys {
+		if c := (cell{s, key}); !d.setting[c] {
+			d.setting[c] = w.method == "Set"
+			changed = append(changed, value{Cache: s.name, Key: key, Version: len(d.versions[c])})
+			d.versions[c] = append(d.versions[c], version{d.now(), d.setting[c] || d.exists(s), w})
+		}
+	}
+	return changed
+}
+
+func (d *database) release(c cell) { d.locked(func() { d.setting[c] = false }) }
+
+// failureText names the load in its error or panic, so that a read can be traced to it.
+const failureText = "the model fails load "
+
+// load reads first and dawdles afterwards, which is the order that a write can outdate.
+func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value, error) {
+	values := make(map[int]value)
+	var pause time.Duration
+	var stubborn, panics bool
+	d.locked(func() {
+		d.running.Add(1)
+		d.loads = append(d.loads, l)
+		l.id, l.start, l.saw = len(d.loads), d.now(), make(map[int]int)
+		for _, key := range keys {
+			versions := d.versions[cell{l.cache, key}]
+			if l.saw[key] = len(versions) - 1; versions[l.saw[key]].exists {
+				values[key] = value{l.cache.name, key, l.saw[key], l.id}
+			}
+		}
+		pause, stubborn = d.pause(keys[0] >= l.cache.keys)
+		l.failed = d.mood.failing || !d.mood.healthy && d.random.IntN(25) == 0
+		panics = l.failed && d.random.IntN(3) == 0
+	})
+	defer d.running.Done()
+	defer d.locked(func() { l.end = d.now() })
+
+	if stubborn {
+		ctx = context.WithoutCancel(ctx)
+	}
+	if !sleep(ctx, pause) {
+		d.locked(func() { l.failed = true })
+		return nil, ctx.Err()
+	}
+	if panics {
+		panic(fmt.Sprint(failureText, l.id))
+	}
+	if l.failed {
+		return nil, fmt.Errorf("%s%d", failureText, l.id)
+	}
+	return values, nil
+}
+
+func (d *database) pause(slow bool) (_ time.Duration, stubborn bool) {
+	switch {
+	case slow:
+		return slowLoad, false
+	case d.mood.overruns > 0:
+		d.mood.overruns--
+		return loadTimeout + 200*ms, true
+	case d.random.IntN(12) == 0:
+		return d.mood.stall + between(d.random, 5*ms, 60*ms), false
+	}
+	return d.mood.stall + between(d.random, 0, 2*ms), false
+}
+
+// scan yields the keys that existed when it began, late enough to miss some inserts.
+func (d *database) scan(ctx context.Context, s *setup) iter.Seq2[int, error] {
+	return func(yield func(int, error) bool) {
+		var keys []int
+		d.locked(func() {
+			for key := range s.keys {
+				if versions := d.versions[cell{s, key}]; versions[len(versions)-1].exists {
+					keys = append(keys, key)
+				}
+			}
+		})
+		sleep(ctx, 30*ms)
+		for _, key := range keys {
+			if !yield(key, nil) {
+				return
+			}
+		}
+	}
+}
+
+func between(random *rand.Rand, least, most time.Duration) time.Duration {
+	return least + time.Duration(random.Int64N(int64(most-least)))
+}
+
+// sleep reports false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

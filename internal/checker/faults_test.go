@@ -1,0 +1,208 @@
+package checker
+
+import (
+	"context"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+)
+
+type faultKind string
+
+const (
+	cutLink      faultKind = "cut link"
+	frozenLink   faultKind = "frozen link"
+	lostReplies  faultKind = "lost replies"
+	swallowed    faultKind = "swallowed subscription"
+	lateMessages faultKind = "late messages"
+	slowLink     faultKind = "slow link"
+
+	emptyRestart    faultKind = "empty restart"
+	snapshotRestart faultKind = "restart from a snapshot"
+	frozenRedis     faultKind = "frozen Redis"
+	failingOrigin   faultKind = "failing origin"
+	stalledOrigin   faultKind = "stalled origin"
+	overrun         faultKind = "load past its timeout"
+
+	replacement faultKind = "process replaced"
+)
+
+var (
+	linkFaults   = []faultKind{cutLink, frozenLink, lostReplies, swallowed, lateMessages, slowLink}
+	sharedFaults = []faultKind{emptyRestart, snapshotRestart, frozenRedis, failingOrigin, stalledOrigin, overrun}
+	faultKinds   = slices.Concat(linkFaults, sharedFaults, []faultKind{replacement})
+)
+
+// schedule deals n faults into episodes, whose faults overlap. It deals from whole
+// decks, so that a short run has every kind.
+//
+// An episode has one shared fault at most. A replacement is alone, as a writer
+// that exits is excused from sending again what a snapshot has undone.
+func schedule(random *rand.Rand, n int) (episodes [][]faultKind) {
+	var deck []faultKind
+	for len(deck) < n {
+		for _, i := range random.Perm(len(faultKinds)) {
+			deck = append(deck, faultKinds[i])
+		}
+	}
+	shared := func(kind faultKind) bool { return slices.Contains(sharedFaults, kind) }
+	var episode []faultKind
+	for _, kind := range deck[:n] {
+		if len(episode) > 0 && (len(episode) == processes || kind == replacement || episode[0] == replacement ||
+			shared(kind) && slices.ContainsFunc(episode, shared) || random.IntN(4) == 0) {
+			episodes, episode = append(episodes, episode), nil
+		}
+		episode = append(episode, kind)
+	}
+	return append(episodes, episode)
+}
+
+// inject runs an episode's faults, each link's on another process, and heals them.
+func (r *run) inject(episode []faultKind, random *rand.Rand) {
+	r.disturbed = true
+	victims := random.Perm(len(r.fleet))
+	if episode[0] == replacement {
+		r.note(r.replace(victims[0]))
+		return
+	}
+	errs := make([]error, len(episode))
+	var faults sync.WaitGroup
+	for i, kind := range episode {
+		after, lasts := between(random, 0, 200*ms), between(random, 100*ms, 700*ms)
+		faults.Go(func() {
+			time.Sleep(after)
+			if slices.Contains(linkFaults, kind) {
+				r.spoilLink(kind, r.fleet[victims[i]], lasts)
+			} else {
+				errs[i] = r.spoilShared(kind, lasts)
+			}
+		})
+	}
+	faults.Wait()
+	for _, err := range errs {
+		r.must(err)
+	}
+}
+
+func (r *run) note(f fault) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.history.faults = append(r.history.faults, f)
+}
+
+// hold records a fault that has been in force since start, once it has lasted long enough.
+func (r *run) hold(kind faultKind, process int, start instant, lasts time.Duration) {
+	time.Sleep(start + lasts - r.now())
+	r.note(fault{span{start, r.now()}, kind, process})
+}
+
+// provoke writes some seldom-read keys and reads them back. On a slow machine,
+// random traffic alone could miss a fault altogether.
+func (r *run) provoke(p *process) {
+	s := setups[0]
+	keys := []int{s.keys - 1, s.keys - 2, s.keys - 3, s.keys - 4}
+	ctx, c, done := r.begin(p, time.Second, false)
+	defer done()
+	r.write(ctx, p, c, "Invalidate", s, slices.Clone(keys))
+	for _, key := range keys {
+		if r.answered(p, cell{s, key}, time.Second) {
+			return
+		}
+	}
+}
+
+func (r *run) spoilLink(kind faultKind, p *process, lasts time.Duration) {
+	switch kind {
+	case cutLink:
+		p.proxy.Cut()
+	case frozenLink:
+		p.proxy.Freeze()
+	case lostReplies:
+		p.proxy.DropReplies()
+	case swallowed:
+		p.proxy.SwallowSubscriptions()
+	case lateMessages:
+		p.proxy.DelaySubscriptions(lasts / 2)
+	default:
+		p.proxy.Delay(lasts / 10)
+	}
+	start := r.now()
+	r.provoke(p)
+	r.hold(kind, p.id, start, lasts)
+	p.proxy.Heal()
+	p.proxy.Delay(0)
+	p.proxy.DelaySubscriptions(0)
+}
+
+func (r *run) spoilShared(kind faultKind, lasts time.Duration) error {
+	switch kind {
+	case emptyRestart, snapshotRestart:
+		return r.restart(kind, lasts)
+	case frozenRedis:
+		if err := r.redis.Freeze(); err != nil {
+			return err
+		}
+		r.hold(kind, 0, r.now(), lasts)
+		return r.redis.Thaw()
+	case failingOrigin:
+		r.setMood(mood{failing: true})
+	case stalledOrigin:
+		r.setMood(mood{stall: lasts})
+	default:
+		r.setMood(mood{overruns: 1})
+	}
+	r.hold(kind, 0, r.now(), lasts)
+	r.setMood(mood{})
+	return nil
+}
+
+func (r *run) setMood(m mood) { r.db.locked(func() { r.db.mood = m }) }
+
+// restart loses everything, or else the writes of the time given.
+func (r *run) restart(kind faultKind, lost time.Duration) error {
+	ctx := context.Background()
+	if kind == snapshotRestart {
+		if err := r.redis.Client().Save(ctx).Err(); err != nil {
+			return err
+		}
+		r.provoke(r.fleet[0])
+		time.Sleep(lost)
+	}
+	start := r.now()
+	if err := r.redis.Restart(ctx); err != nil {
+		return err
+	}
+	r.note(fault{span: span{start, r.now()}, kind: kind})
+	return os.RemoveAll(filepath.Join(r.redisDir, "dump.rdb"))
+}
+
+// replace closes a process and starts another, and waits until that has its share.
+func (r *run) replace(i int) fault {
+	start := r.now()
+	r.stopTraffic(r.fleet[i])
+	r.barrier() // its last writes must not go with it
+	r.disturbed = true
+	r.fleet[i].close()
+	r.fleet[i] = r.startProcess()
+	r.startTraffic(r.fleet[i])
+	r.awaitShares(processes)
+	return fault{span: span{start, r.now()}, kind: replacement}
+}
+
+// awaitShares waits until the processes know of each other, and hold between
+// least permits and the budget.
+func (r *run) awaitShares(least int) {
+	r.await("promise 2: every process to get its share", func() bool {
+		held := 0
+		for _, p := range r.fleet {
+			stats := p.origin.Stats()
+			if held += max(stats.Limit, stats.Running); stats.Limit == 0 || stats.Processes != processes {
+				return false
+			}
+		}
+		return least <= held && held <= fleetMaxLoads
+	})
+}

@@ -1,0 +1,117 @@
+package checker
+
+import (
+	"context"
+	"iter"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/levee/levee"
+	"github.com/levee/levee/internal/testserver"
+)
+
+// A process is one Store with its Origin and caches, behind a proxy of its own.
+type process struct {
+	id      int
+	proxy   *testserver.TCPProxy
+	store   *levee.Store
+	origin  *levee.Origin
+	caches  map[*setup]*levee.Cache[int, value]
+	markers *levee.Cache[int64, bool]
+
+	stopping atomic.Bool
+	workers  sync.WaitGroup
+}
+
+// askedKey is the context key of the time at which a call began.
+type askedKey struct{}
+
+func (r *run) startProcess() *process {
+	p := &process{id: len(r.history.born) + 1, caches: map[*setup]*levee.Cache[int, value]{}}
+	r.history.born[p.id], r.history.pinned[p.id] = r.now(), p.id%2 == 1
+	p.proxy = testserver.Proxy(r.t, r.redis.Addr())
+	p.store, p.markers = r.openStore(p.proxy.URL())
+
+	var err error
+	p.origin, err = levee.NewOrigin(levee.OriginConfig{
+		Name: "model", Store: p.store, FleetMaxLoads: fleetMaxLoads,
+		MaxQueue: maxQueue, MaxWait: 300 * ms, Timeout: loadTimeout, BreakFor: 100 * ms,
+	})
+	r.must(err)
+	r.t.Cleanup(p.close)
+	for _, s := range setups {
+		p.caches[s], err = levee.New(r.config(p, s))
+		r.must(err)
+		if r.history.pinned[p.id] {
+			for key := range s.pins {
+				ctx, cancel := context.WithTimeout(context.Background(), ms)
+				_ = p.caches[s].Pin(ctx, key) // it stays pinned if its first load fails
+				cancel()
+			}
+		}
+	}
+	return p
+}
+
+func (r *run) openStore(url string) (*levee.Store, *levee.Cache[int64, bool]) {
+	store, err := levee.OpenStore(url, levee.StoreConfig{Timeout: storeTimeout, LeaseTTL: leaseTTL})
+	r.must(err)
+	r.t.Cleanup(func() { _ = store.Close() }) // only a run that has failed leaves writes deferred
+	markers, err := levee.New(levee.Config[int64, bool]{
+		Name: "markers", Store: store, TTL: time.Hour, LocalTTL: time.Hour,
+		Load: func(_ context.Context, marker int64) (bool, error) { return marker <= r.marked.Load(), nil },
+	})
+	r.must(err)
+	r.t.Cleanup(func() { _ = markers.Close() })
+	return store, markers
+}
+
+func (r *run) config(p *process, s *setup) levee.Config[int, value] {
+	loadMany := func(ctx context.Context, keys []int) (map[int]value, error) {
+		l := &load{process: p.id, cache: s, relinks: p.store.Stats().Relinks}
+		l.asked, _ = ctx.Value(askedKey{}).(instant)
+		deadline, _ := ctx.Deadline()
+		l.deadline = deadline.Sub(r.began)
+		return r.db.load(ctx, l, keys)
+	}
+	cfg := levee.Config[int, value]{
+		Name: s.name, Store: p.store, Origin: p.origin, LocalSize: s.localSize,
+		TTL: s.ttl, StaleWhileRevalidate: s.revalidate, StaleIfError: s.ifError, SlideUpTo: s.slideUpTo,
+		LoadContext: func(load, caller context.Context) context.Context {
+			return context.WithValue(load, askedKey{}, caller.Value(askedKey{}))
+		},
+	}
+	if s.batches {
+		cfg.LoadMany, cfg.MaxBatch = loadMany, 6
+	} else {
+		cfg.Load = func(ctx context.Context, key int) (value, error) {
+			values, err := loadMany(ctx, []int{key})
+			v, found := values[key]
+			if err == nil && !found {
+				err = levee.ErrNotFound
+			}
+			return v, err
+		}
+	}
+	if s.filter {
+		cfg.Filter = &levee.Filter[int]{
+			Keys:         func(ctx context.Context) iter.Seq2[int, error] { return r.db.scan(ctx, s) },
+			RebuildEvery: 3 * time.Second,
+		}
+	}
+	return cfg
+}
+
+// close may be called again.
+func (p *process) close() {
+	p.stopping.Store(true)
+	for _, c := range p.caches {
+		if c != nil {
+			_ = c.Close()
+		}
+	}
+	_ = p.markers.Close()
+	_ = p.origin.Close()
+	_ = p.store.Close()
+}

@@ -1,0 +1,218 @@
+package checker
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/levee/levee"
+)
+
+// clockSlack covers the drift between Redis's wall clock and the monotonic one.
+const clockSlack = 5 * ms
+
+// A delivery is one load's value for one key, in one process.
+type delivery struct{ load, key, process int }
+
+// judgeAnswers applies promises 3, 4, 5 and 7 to each value and not-found.
+func (v *verdict) judgeAnswers() {
+	delivered := map[delivery]instant{} // when each was first returned
+	for i := range v.reads {
+		if r := &v.reads[i]; r.err == nil {
+			d := delivery{r.value.Load, r.key, r.process}
+			if first, ok := delivered[d]; !ok || r.end < first {
+				delivered[d] = r.end
+			}
+		}
+	}
+	raced := v.racedVersions()
+	for i := range v.reads {
+		r := &v.reads[i]
+		if r.err != nil && !errors.Is(r.err, levee.ErrNotFound) {
+			continue
+		}
+		n, real := v.versionOf(r)
+		if v.checks[realValue]++; !real {
+			broken := realValue
+			if r.err != nil && r.cache.filter {
+				broken = noFalseMiss
+			}
+			v.violate(broken, "the database never held this answer", r.event())
+			continue
+		}
+		v.countBinding(r, n, raced[r.cell][n])
+		v.judgeVersion(r, n)
+		if r.err == nil {
+			v.judgeAge(r, r.start > delivered[delivery{r.value.Load, r.key, r.process}])
+		} else {
+			v.judgeAgeOfNotFound(r)
+		}
+	}
+}
+
+// versionOf returns the version that r got. A not-found names none, so it is given
+// the latest that it could be.
+func (v *verdict) versionOf(r *read) (n int, real bool) {
+	versions := v.versions[r.cell]
+	versions = versions[:sort.Search(len(versions), func(i int) bool { return versions[i].committed > r.end })]
+	if r.err != nil {
+		for n = len(versions) - 1; n >= 0 && versions[n].exists; {
+			n--
+		}
+		return n, n >= 0
+	}
+	n = r.value.Version
+	real = r.value.Cache == r.cache.name && r.value.Key == r.key && n < len(versions) && versions[n].exists
+	return n, real && (r.value.Load == 0 || !v.loads[r.value.Load-1].failed)
+}
+
+// racedVersions marks the versions whose write came while a load held an earlier one.
+func (v *verdict) racedVersions() map[cell]map[int]bool {
+	raced := map[cell]map[int]bool{}
+	for at, loads := range v.loadsOf {
+		raced[at] = map[int]bool{}
+		for _, l := range loads {
+			versions := v.versions[at]
+			for n := l.saw[at.key] + 1; n < len(versions) && versions[n].write.start < l.end; n++ {
+				raced[at][n] = true
+			}
+		}
+	}
+	return raced
+}
+
+// binding returns the rule by which r must see w, or "" if it need not.
+func (v *verdict) binding(w *write, r *read) rule {
+	if w.end >= r.start {
+		return ""
+	}
+	settled := v.settled(w.end)
+	if w.process == r.process {
+		if r.start <= settled && v.during(func(f fault) bool { return v.undoes(f, w) && f.start <= r.end }, snapshotRestart) {
+			return ""
+		}
+		return ownWrite
+	}
+	if r.start <= settled {
+		return ""
+	}
+	if v.born[r.process] > settled || v.unbroken(r.process, w.span) {
+		return heardWrite
+	}
+	if r.mayBeStale() && v.mayServeUnchecked(r) {
+		return ""
+	}
+	return missedWrite
+}
+
+// undoes reports whether the snapshot that f restored may lack w. It was taken
+// after the barrier before f.
+func (v *verdict) undoes(f fault, w *write) bool {
+	return w.start <= f.end && v.settled(w.end) > f.start
+}
+
+// unbroken reports whether the process kept one link from before s until s had settled.
+func (v *verdict) unbroken(process int, s span) bool {
+	first, last := v.barrierBefore(s.start), v.barrierAfter(s.end)
+	if first < 0 || last == len(v.barriers) {
+		return false
+	}
+	before, alive := v.barriers[first].relinks[process]
+	after, still := v.barriers[last].relinks[process]
+	return alive && still && before == after
+}
+
+// mayServeUnchecked reports whether r's process may have relinked within a TTL of r.
+// A copy that slides or is pinned lasts longer.
+func (v *verdict) mayServeUnchecked(r *read) bool {
+	return v.isPinned(r) || !v.unbroken(r.process, span{r.start - r.cache.freshFor() - clockSlack, r.end})
+}
+
+// countBinding counts a read of version n as a check if any earlier one would have been a violation.
+func (v *verdict) countBinding(r *read, n int, raced bool) {
+	version := v.versions[r.cell][n]
+	if version.write == nil {
+		return
+	}
+	if by := v.binding(version.write, r); by != "" {
+		v.checks[by]++
+		v.countIf(staleFill, raced)
+		v.countIf(noFalseMiss, r.cache.filter && version.exists)
+		v.countIf(deferredWrite, version.write.err != nil)
+		v.countIf(undoneWrite, v.during(func(f fault) bool { return f.end < r.start && v.undoes(f, version.write) }, snapshotRestart))
+	}
+}
+
+// judgeVersion looks for a write after version n that r had to see.
+func (v *verdict) judgeVersion(r *read, n int) {
+	versions := v.versions[r.cell]
+	for later := n + 1; later < len(versions) && versions[later].committed < r.start; later++ {
+		w := versions[later].write
+		by := v.binding(w, r)
+		if by == "" {
+			continue
+		}
+		why := fmt.Sprintf("the read had to see version %d, by the rule %q", later, by)
+		events := []event{r.event(), {w.start, fmt.Sprintf("%v, for version %d", w, later)}}
+		if by != ownWrite {
+			b := v.barriers[v.barrierAfter(w.end)]
+			events = append(events, event{b.start, fmt.Sprintf("%v barrier", b.span)})
+		}
+		switch {
+		case r.err != nil && r.cache.filter:
+			by = noFalseMiss
+		case r.err == nil && r.value.Load != 0:
+			l := v.loads[r.value.Load-1]
+			if events = append(events, l.event()); l.end > w.start {
+				by = staleFill
+			}
+		case versions[n].write != nil:
+			events = append(events, event{versions[n].write.start, fmt.Sprintf("%v, for version %d", versions[n].write, n)})
+		}
+		v.violate(by, why, events...)
+		return
+	}
+}
+
+// judgeAge applies promise 5 to a value. Age runs from the latest time at which it
+// can have been born to the start of the read, so a slow machine adds nothing.
+// If the process had already returned the value, r cannot have waited for its load.
+func (v *verdict) judgeAge(r *read, returnedBefore bool) {
+	var born event
+	if r.value.Load == 0 {
+		w := v.versions[r.cell][r.value.Version].write
+		born = event{w.end, w.String()}
+	} else {
+		l := v.loads[r.value.Load-1]
+		born = l.event()
+		if l.process == r.process && !returnedBefore && (r.source == levee.FromOrigin || r.source == 0) {
+			return
+		}
+	}
+	limit := r.cache.freshFor()
+	if r.mayBeStale() {
+		if v.isPinned(r) {
+			return
+		}
+		limit += r.cache.staleWindow()
+	}
+	v.checks[boundedAge]++
+	v.countIf(staleAge, r.stale)
+	if age := r.start - born.at; age > limit+clockSlack {
+		v.violate(boundedAge, fmt.Sprintf("the value is %v old, and may be %v", age, limit), born, r.event())
+	}
+}
+
+// judgeAgeOfNotFound wants a recent load behind a cached not-found. A filter's refusal has none.
+func (v *verdict) judgeAgeOfNotFound(r *read) {
+	if r.cache.filter || r.source != levee.FromLocal && r.source != levee.FromRedis {
+		return
+	}
+	loads := v.loadsOf[r.cell]
+	recent := loads[sort.Search(len(loads), func(i int) bool { return loads[i].start >= r.start-r.cache.ttl-clockSlack }):]
+	v.checks[boundedAge]++
+	if !slices.ContainsFunc(recent, func(l *load) bool { return l.start < r.end && !v.versions[r.cell][l.saw[r.key]].exists }) {
+		v.violate(boundedAge, fmt.Sprintf("no load has found the key absent within %v", r.cache.ttl), r.event())
+	}
+}

@@ -1,0 +1,243 @@
+package checker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/levee/levee"
+)
+
+// A story is a hand-made history of one key in processes 1 and 2, with times in milliseconds.
+type story struct {
+	history
+	at cell
+}
+
+func newStory() *story {
+	s := &story{at: cell{&setup{name: "c", ttl: time.Second, ifError: time.Second}, 0}}
+	s.versions = map[cell][]version{s.at: {{exists: true}}}
+	s.barrier(0, 0)
+	return s
+}
+
+func millis(start, end int) span { return span{instant(start) * ms, instant(end) * ms} }
+
+// barrier takes a millisecond. Process 2 has relinked so many times by then.
+func (s *story) barrier(start int, relinks uint64) {
+	s.barriers = append(s.barriers, barrier{millis(start, start+1), map[int]uint64{1: 0, 2: relinks}, relinks == 0})
+}
+
+func (s *story) fault(kind faultKind, process, start, end int) {
+	s.faults = append(s.faults, fault{millis(start, end), kind, process})
+}
+
+func (s *story) write(process, start, end int) *write {
+	w := &write{call: call{span: millis(start, end), process: process, method: "Invalidate", deadline: instant(end) * ms}, cache: s.at.cache}
+	s.writes, s.versions[s.at] = append(s.writes, w), append(s.versions[s.at], version{w.start, true, w})
+	return w
+}
+
+// load sees the last version that the story has so far.
+func (s *story) load(process, start, end int) *load {
+	l := &load{
+		span: millis(start, end), id: len(s.loads) + 1, process: process, asked: instant(start) * ms, deadline: never,
+		cache: s.at.cache, saw: map[int]int{0: len(s.versions[s.at]) - 1},
+	}
+	s.loads = append(s.loads, l)
+	return l
+}
+
+// read takes a millisecond, and returns l's value from the local tier, or else err.
+func (s *story) read(process, start int, l *load, err error) *read {
+	r := read{call: &call{span: millis(start, start+1), process: process, method: "Lookup", deadline: instant(start+1) * ms}, cell: s.at, err: err}
+	if l != nil {
+		r.value, r.source = value{"c", 0, l.saw[0], l.id}, levee.FromLocal
+	}
+	s.reads = append(s.reads, r)
+	return &s.reads[len(s.reads)-1]
+}
+
+// Each story breaks one rule, and no longer does once it is given its excuse.
+var stories = []struct {
+	name   string
+	breaks rule
+	tell   func(s *story) (excuse func())
+}{
+	{"two processes load at once", oneLoad, func(s *story) func() {
+		s.load(1, 10, 50)
+		s.load(2, 20, 50)
+		s.barrier(60, 0)
+		return func() { s.write(1, 12, 13) }
+	}},
+	{"a lease runs out", oneLoad, func(s *story) func() {
+		s.load(1, 10, 3000)
+		s.load(2, 2000, 3000)
+		s.barrier(3100, 0)
+		return func() { s.stalls = []span{millis(100, 1500)} }
+	}},
+	{"one process loads twice while cut off", oneLoadHere, func(s *story) func() {
+		s.fault(cutLink, 2, 5, 55)
+		s.load(2, 10, 50)
+		second := s.load(2, 20, 50)
+		s.barrier(60, 1)
+		return func() { second.relinks = 1 }
+	}},
+	{"three loads in a process", twoLoads, func(s *story) func() {
+		first := s.load(1, 10, 50)
+		s.write(1, 11, 12)
+		s.load(1, 20, 50)
+		s.load(1, 30, 50)
+		return func() { first.deadline = 25 * ms }
+	}},
+	{"a load too many", budget, func(s *story) func() {
+		for process := range fleetMaxLoads + 1 {
+			s.load(process, 10+process, 50)
+		}
+		return func() { s.fault(replacement, 0, 5, 40) }
+	}},
+	{"a load undoes a write", staleFill, func(s *story) func() {
+		l := s.load(1, 10, 50)
+		w := s.write(1, 20, 21)
+		s.read(1, 60, l, nil)
+		return func() { w.end = 60 * ms }
+	}},
+	{"a value from the future", realValue, func(s *story) func() {
+		s.write(1, 20, 21)
+		r := s.read(1, 10, s.load(1, 30, 31), nil)
+		return func() { r.span = millis(40, 41) }
+	}},
+	{"a process misses its own write", ownWrite, func(s *story) func() {
+		l := s.load(1, 10, 11)
+		s.write(1, 20, 21)
+		s.read(1, 40, l, nil)
+		return func() { s.fault(snapshotRestart, 0, 30, 35) }
+	}},
+	{"an undone write is not sent again", ownWrite, func(s *story) func() {
+		l := s.load(1, 10, 11)
+		s.write(1, 20, 21)
+		s.fault(snapshotRestart, 0, 30, 35)
+		s.barrier(50, 1)
+		r := s.read(1, 60, l, nil)
+		return func() { r.span = millis(45, 60) }
+	}},
+	{"a stale copy outlives a message", heardWrite, func(s *story) func() {
+		l := s.load(2, 10, 11)
+		s.write(1, 20, 21)
+		s.barrier(30, 0)
+		s.read(2, 40, l, nil).stale = true
+		return func() { s.barriers[1].relinks[2] = 1 }
+	}},
+	{"an unchecked copy passes for fresh", missedWrite, func(s *story) func() {
+		l := s.load(2, 10, 11)
+		s.write(1, 20, 21)
+		s.barrier(30, 1)
+		r := s.read(2, 40, l, nil)
+		return func() { r.stale = true }
+	}},
+	{"an unchecked copy is served too long", missedWrite, func(s *story) func() {
+		l := s.load(2, 10, 11)
+		s.write(1, 20, 21)
+		s.barrier(30, 1)
+		s.read(2, 1500, l, nil).stale = true
+		s.barrier(1600, 1)
+		return func() { s.barriers[2].relinks[2] = 2 }
+	}},
+	{"an old value passes for fresh", boundedAge, func(s *story) func() {
+		r := s.read(2, 1500, s.load(1, 10, 11), nil)
+		return func() { r.stale = true }
+	}},
+	{"a copy outlives its stale window", boundedAge, func(s *story) func() {
+		s.read(2, 2500, s.load(1, 10, 11), nil).stale = true
+		return func() { s.at.cache.pins, s.pinned = 1, map[int]bool{2: true} }
+	}},
+	{"an old not-found", boundedAge, func(s *story) func() {
+		s.versions[s.at][0].exists = false
+		s.read(1, 1500, s.load(1, 10, 11), levee.ErrNotFound)
+		return func() { s.load(2, 1000, 1001) }
+	}},
+	{"a reader gets Redis's error", noRedisError, func(s *story) func() {
+		r := s.read(1, 10, nil, errors.New("connection refused"))
+		return func() { r.err = levee.ErrOverloaded }
+	}},
+	{"a write claims to have reached Redis", saysDeferred, func(s *story) func() {
+		s.fault(cutLink, 1, 10, 50)
+		w := s.write(1, 20, 21)
+		return func() { w.err = levee.ErrDeferred }
+	}},
+	{"the filter refuses an announced key", noFalseMiss, func(s *story) func() {
+		s.at.cache.filter, s.versions[s.at][0].exists = true, false
+		s.write(1, 20, 21)
+		s.barrier(30, 0)
+		r := s.read(2, 40, nil, levee.ErrNotFound)
+		return func() { r.span = millis(25, 26) }
+	}},
+	{"a call outlasts its deadline", endsOnTime, func(s *story) func() {
+		s.read(1, 10, nil, levee.ErrOverloaded).end = 1800 * ms
+		return func() { s.stalls = []span{millis(100, 1500)} }
+	}},
+	{"another's cancellation", ownFailure, func(s *story) func() {
+		r := s.read(1, 10, nil, context.Canceled)
+		return func() { r.ctxErr = context.Canceled }
+	}},
+	{"another key's panic", ownFailure, func(s *story) func() {
+		other := cell{s.at.cache, 1}
+		s.versions[other] = []version{{exists: true}}
+		l := s.load(1, 5, 10)
+		l.saw, l.failed = map[int]int{other.key: 0}, true
+		s.read(1, 9, nil, fmt.Errorf("panic: %s%d", failureText, l.id))
+		return func() { l.saw[s.at.key] = 0 }
+	}},
+	{"a queue passes its limit", boundedSize, func(s *story) func() {
+		s.gauges = []gauge{{name: "loads waiting", value: 13, limit: 12}}
+		return func() { s.gauges[0].value-- }
+	}},
+}
+
+func TestRulesRejectBadHistories(t *testing.T) {
+	untold := maps.Clone(least)
+	for _, test := range stories {
+		delete(untold, test.breaks)
+		t.Run(test.name, func(t *testing.T) {
+			s := newStory()
+			excuse := test.tell(s)
+			if v := judge(&s.history); !maps.Equal(v.broken, map[rule]int{test.breaks: 1}) {
+				t.Errorf("broken: %v, want only %q\n%s", v.broken, test.breaks, strings.Join(v.reports(), "\n"))
+			}
+			excuse()
+			for _, report := range judge(&s.history).reports() {
+				t.Error("in spite of the excuse, ", report)
+			}
+		})
+	}
+	for r := range untold {
+		if !strings.Contains(string(r), "...") {
+			t.Errorf("no story breaks %q", r)
+		}
+	}
+}
+
+func TestAnEmptyRunChecksTooLittle(t *testing.T) {
+	gaps := judge(&newStory().history).gaps(1, 1)
+	if want := 2 + len(faultKinds) + len(least); len(gaps) != want {
+		t.Errorf("%d gaps, want %d: %q", len(gaps), want, gaps)
+	}
+}
+
+func TestScheduleHasEveryKindAndFollowsItsSeed(t *testing.T) {
+	for seed := range uint64(100) {
+		deal := func() [][]faultKind { return schedule(rand.New(rand.NewPCG(seed, 0)), len(faultKinds)) }
+		if !slices.EqualFunc(deal(), deal(), slices.Equal) {
+			t.Fatalf("seed %d gives two schedules", seed)
+		}
+		if got := slices.Sorted(slices.Values(slices.Concat(deal()...))); !slices.Equal(got, slices.Sorted(slices.Values(faultKinds))) {
+			t.Fatalf("seed %d deals %q", seed, got)
+		}
+	}
+}

@@ -1,0 +1,53 @@
+package checker
+
+import (
+	"time"
+
+	"github.com/levee/levee"
+)
+
+const (
+	processes     = 3
+	workersEach   = 6
+	fleetMaxLoads = 9
+	maxQueue      = 12
+
+	storeTimeout = 250 * time.Millisecond
+	leaseTTL     = 1200 * time.Millisecond
+	loadTimeout  = 2200 * time.Millisecond
+
+	// patience bounds each wait for something that must happen. Only a hang reaches it.
+	patience = time.Minute
+
+	ms = time.Millisecond
+)
+
+// A setup is one cache, which every process has, and its table in the database.
+type setup struct {
+	name string
+	keys int
+
+	ttl, revalidate, ifError, slideUpTo time.Duration
+
+	localSize int
+	batches   bool
+	filter    bool
+	pins      int // the keys below this, in the processes that pin
+}
+
+// Short TTLs put values at every stage of their life. Long ones let a wrong value
+// outlast a fault, so that a read after the next barrier still finds it.
+var setups = []*setup{
+	{name: "plain", keys: 100, ttl: 20 * time.Second},
+	{name: "stale", keys: 16, ttl: 150 * ms, revalidate: 150 * ms, ifError: 500 * ms},
+	{name: "batch", keys: 120, ttl: 3 * time.Second, ifError: 5 * time.Second, batches: true, localSize: 32},
+	{name: "filter", keys: 100, ttl: 10 * time.Second, batches: true, filter: true},
+	{name: "pins", keys: 12, ttl: 400 * ms, pins: 3},
+	{name: "sliding", keys: 16, ttl: 200 * ms, slideUpTo: 700 * ms, ifError: 200 * ms},
+	{name: "remote", keys: 30, ttl: 5 * time.Second, revalidate: time.Second, localSize: levee.Off},
+}
+
+// freshFor is the greatest age of a value that is not stale.
+func (s *setup) freshFor() time.Duration { return max(s.ttl, s.slideUpTo) }
+
+func (s *setup) staleWindow() time.Duration { return max(s.revalidate, s.ifError) }

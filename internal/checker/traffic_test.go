@@ -1,0 +1,157 @@
+package checker
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/levee/levee"
+)
+
+func (r *run) startTraffic(p *process) {
+	for worker := range workersEach {
+		random := r.stream(uint64(100*p.id + worker))
+		p.workers.Go(func() {
+			for !p.stopping.Load() {
+				r.operate(p, random)
+				time.Sleep(between(random, 0, 2*ms))
+			}
+		})
+	}
+}
+
+// stopTraffic fails if a call hangs, which no history would show.
+func (r *run) stopTraffic(p *process) {
+	p.stopping.Store(true)
+	r.finishes("promise 8: the calls of a process to end", p.workers.Wait)
+}
+
+// operate makes one random call.
+func (r *run) operate(p *process, random *rand.Rand) {
+	s := setups[random.IntN(len(setups))]
+	keys := func(most int) []int {
+		keys := make([]int, 1+random.IntN(most))
+		for i := range keys {
+			keys[i] = random.IntN(1 + random.IntN(s.keys)) // low keys are hot
+		}
+		slices.Sort(keys)
+		return slices.Compact(keys)
+	}
+	limit := between(random, 50*ms, 400*ms)
+	if random.IntN(12) == 0 {
+		limit = between(random, 0, 3*ms)
+	}
+	ctx, c, done := r.begin(p, limit, random.IntN(2) == 0)
+	defer done()
+
+	switch n := random.IntN(2000); {
+	case n < 1:
+		r.write(ctx, p, c, "InvalidateAll", s, keys(20))
+	case n < 40:
+		r.write(ctx, p, c, "Set", s, keys(1))
+	case n < 140:
+		r.write(ctx, p, c, "Invalidate", s, keys(3))
+	case n < 340:
+		r.getMany(ctx, p, c, s, keys(10))
+	case n < 540:
+		r.get(ctx, p, c, cell{s, keys(1)[0]})
+	default:
+		_ = r.lookup(ctx, p, c, cell{s, keys(1)[0]})
+	}
+}
+
+// begin starts a call whose context ends after limit, by a cancellation or a deadline.
+func (r *run) begin(p *process, limit time.Duration, cancels bool) (_ context.Context, _ *call, done func()) {
+	r.calls.Add(1)
+	c := &call{span: span{start: r.now()}, process: p.id}
+	c.deadline = c.start + limit
+	ctx := context.WithValue(context.Background(), askedKey{}, c.start)
+	if !cancels {
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		return ctx, c, cancel
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	timer := time.AfterFunc(limit, cancel)
+	return ctx, c, func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
+func (r *run) end(ctx context.Context, c *call, method string) {
+	c.end, c.method, c.ctxErr = r.now(), method, ctx.Err()
+}
+
+func (r *run) record(reads ...read) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.history.reads = append(r.history.reads, reads...)
+}
+
+func (r *run) lookup(ctx context.Context, p *process, c *call, at cell) error {
+	result, err := p.caches[at.cache].Lookup(ctx, at.key)
+	r.end(ctx, c, "Lookup")
+	r.record(read{c, at, result.Value, err, result.Source, result.Stale})
+	return err
+}
+
+func (r *run) get(ctx context.Context, p *process, c *call, at cell) {
+	v, err := p.caches[at.cache].Get(ctx, at.key)
+	r.end(ctx, c, "Get")
+	r.record(read{call: c, cell: at, value: v, err: err})
+}
+
+func (r *run) getMany(ctx context.Context, p *process, c *call, s *setup, keys []int) {
+	values, err := p.caches[s].GetMany(ctx, keys)
+	r.end(ctx, c, "GetMany")
+	batch, partial := errors.AsType[*levee.BatchError[int]](err)
+	for _, key := range keys {
+		v, found := values[key]
+		one := read{call: c, cell: cell{s, key}, value: v, err: err}
+		if partial {
+			one.err = batch.Failed[key]
+		}
+		if one.err == nil && !found {
+			one.err = levee.ErrNotFound
+		}
+		r.record(one)
+	}
+}
+
+func (r *run) write(ctx context.Context, p *process, c *call, method string, s *setup, keys []int) {
+	w := &write{call: *c, cache: s}
+	w.method = method
+	changed := r.db.commit(w, s, keys)
+	if len(changed) == 0 {
+		r.calls.Add(-1)
+		return
+	}
+	w.start = r.now()
+	switch cache := p.caches[s]; method {
+	case "Set":
+		defer r.db.release(cell{s, changed[0].Key})
+		w.err = cache.Set(ctx, changed[0].Key, changed[0])
+	case "Invalidate":
+		keys = keys[:0]
+		for _, v := range changed {
+			keys = append(keys, v.Key)
+		}
+		w.err = cache.Invalidate(ctx, keys...)
+	default:
+		w.err = cache.InvalidateAll(ctx)
+	}
+	r.end(ctx, &w.call, method)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.history.writes = append(r.history.writes, w)
+}
+
+// answered reads a key once, and reports whether it got a value or a not-found.
+func (r *run) answered(p *process, at cell, limit time.Duration) bool {
+	ctx, c, done := r.begin(p, limit, false)
+	defer done()
+	err := r.lookup(ctx, p, c, at)
+	return err == nil || errors.Is(err, levee.ErrNotFound)
+}

@@ -1,0 +1,163 @@
+package checker
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A rule is one thing that a history must obey. Its text begins with its promise.
+type rule string
+
+const (
+	oneLoad      rule = "1 one load in the fleet"
+	oneLoadHere  rule = "1 one load in a process"
+	twoLoads     rule = "1 two loads at most"
+	budget       rule = "2 budget"
+	staleFill    rule = "3 no stale fill"
+	realValue    rule = "3 real value"
+	ownWrite     rule = "4 own write"
+	heardWrite   rule = "4 heard write"
+	missedWrite  rule = "4 missed write"
+	boundedAge   rule = "5 bounded age"
+	noRedisError rule = "6 no Redis error"
+	saysDeferred rule = "6 write says deferred"
+	noFalseMiss  rule = "7 no false not-found"
+	endsOnTime   rule = "8 ends on time"
+	ownFailure   rule = "8 own failure"
+	boundedSize  rule = "9 bounded size"
+)
+
+// These are counted like rules. They are the hard cases, without which a rule
+// could be applied many times and prove little.
+const (
+	renewedLease   rule = "1 ... of a load that outlasts LeaseTTL"
+	fullBudget     rule = "2 ... with every permit taken"
+	deferredWrite  rule = "4 ... that was deferred"
+	undoneWrite    rule = "4 ... that a snapshot may have undone"
+	staleAge       rule = "5 ... of a stale copy"
+	cutOffRead     rule = "6 ... from the origin while cut off"
+	contextExpired rule = "8 ... after its context ended"
+)
+
+// least is how many checks of each kind a run must make.
+var least = map[rule]int{
+	oneLoad: 20, renewedLease: 1, oneLoadHere: 20, twoLoads: 500, budget: 500, fullBudget: 1,
+	staleFill: 10, realValue: 5000,
+	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, undoneWrite: 1,
+	boundedAge: 2000, staleAge: 20, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
+	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20, boundedSize: 100,
+}
+
+// A verdict is what the rules made of a history.
+type verdict struct {
+	*history
+	loadsOf map[cell][]*load // in order of start
+
+	checks map[rule]int
+	broken map[rule]int
+	shown  map[rule][]string
+}
+
+func judge(h *history) *verdict {
+	v := &verdict{history: h, loadsOf: map[cell][]*load{}, checks: map[rule]int{}, broken: map[rule]int{}, shown: map[rule][]string{}}
+	for _, l := range h.loads {
+		for key := range l.saw {
+			v.loadsOf[cell{l.cache, key}] = append(v.loadsOf[cell{l.cache, key}], l)
+		}
+	}
+	v.judgeLoads()
+	v.judgeBudget()
+	v.judgeAnswers()
+	v.judgeCalls()
+	v.judgeGauges()
+	return v
+}
+
+func (v *verdict) countIf(r rule, applies bool) {
+	if applies {
+		v.checks[r]++
+	}
+}
+
+// An event is a line of a report.
+type event struct {
+	at   instant
+	text string
+}
+
+// shownEach keeps one defect, which many reads may meet, from burying the others.
+const shownEach = 3
+
+// violate reports a broken rule with the events that show it, and the faults around them.
+func (v *verdict) violate(r rule, why string, events ...event) {
+	if v.broken[r]++; v.broken[r] > shownEach {
+		return
+	}
+	byTime := func(a, b event) int { return cmp.Compare(a.at, b.at) }
+	around := span{slices.MinFunc(events, byTime).at - time.Second, slices.MaxFunc(events, byTime).at}
+	for _, f := range v.faults {
+		if f.overlaps(around) {
+			events = append(events, event{f.start, f.String()})
+		}
+	}
+	slices.SortStableFunc(events, byTime)
+	report := fmt.Sprintf("broken rule [%s]: %s", r, why)
+	for _, e := range events {
+		report += "\n  " + e.text
+	}
+	v.shown[r] = append(v.shown[r], report)
+}
+
+func (r *read) event() event  { return event{r.start, r.String()} }
+func (w *write) event() event { return event{w.start, w.String()} }
+func (l *load) event() event  { return event{l.start, l.String()} }
+
+func (v *verdict) reports() (all []string) {
+	for _, r := range slices.Sorted(maps.Keys(v.shown)) {
+		all = append(all, v.shown[r]...)
+	}
+	return all
+}
+
+// gaps lists what the run has too little of for its passing to mean anything.
+func (v *verdict) gaps(calls, faults int) (gaps []string) {
+	need := func(what string, have, want int) {
+		if have < want {
+			gaps = append(gaps, fmt.Sprintf("%s: %d, want %d", what, have, want))
+		}
+	}
+	need("operations", v.calls, calls)
+	need("faults", len(v.faults), faults)
+	kinds := v.faultsByKind()
+	for _, kind := range faultKinds {
+		need(string(kind), kinds[kind], 1)
+	}
+	for _, r := range slices.Sorted(maps.Keys(least)) {
+		need(string(r), v.checks[r], least[r])
+	}
+	return gaps
+}
+
+func (v *verdict) faultsByKind() map[faultKind]int {
+	kinds := map[faultKind]int{}
+	for _, f := range v.faults {
+		kinds[f.kind]++
+	}
+	return kinds
+}
+
+func (v *verdict) summary() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%d operations (%d keys read, %d writes), %d loads, %d barriers, %v stalled\n%d faults: %v\n",
+		v.calls, len(v.reads), len(v.writes), len(v.loads), len(v.barriers), v.stalled(span{0, never}).Round(ms),
+		len(v.faults), v.faultsByKind())
+	fmt.Fprintf(&b, "%-40s %9s %7s", "rule", "checks", "broken")
+	for _, r := range slices.Sorted(maps.Keys(least)) {
+		fmt.Fprintf(&b, "\n%-40s %9d %7d", r, v.checks[r], v.broken[r])
+	}
+	return b.String()
+}
