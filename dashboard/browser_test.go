@@ -104,8 +104,8 @@ func worksUnderAnyMount(b tab) {
 	}
 }
 
-// crowded returns a dashboard with every kind of card, and the text in every place.
-func crowded(t *testing.T, cfg Config, name, key string) *Dashboard {
+// crowded serves a dashboard with every kind of card, and the text in every place.
+func crowded(t *testing.T, cfg Config, name, key string) http.Handler {
 	d, origin := newDashboard(t, cfg), newOrigin(t, levee.OriginConfig{Name: name})
 	cache := newCache(t, levee.Config[string, int]{Name: name, Origin: origin})
 	AddCache(d, cache)
@@ -114,7 +114,12 @@ func crowded(t *testing.T, cfg Config, name, key string) *Dashboard {
 	d.AddDB(name, newDB(t, 4))
 	_, _ = cache.Get(bg, "bad"+key)
 	heat(t, cache, key)
-	return d
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for range 1000 { // so that the key stays hot, however slow the browser
+			_, _ = cache.Get(bg, key)
+		}
+		d.ServeHTTP(w, r)
+	})
 }
 
 func keepsMarkupAsText(b tab) {
@@ -193,7 +198,7 @@ func showsAnOutageThatIsOver(b tab) {
 	key := 0
 	outage := func(ongoing bool) bool {
 		key++
-		_, _ = cache.Get(bg, key) // a breaker learns from traffic
+		_, _ = cache.Get(bg, key) // a new key, so that the read goes to Redis
 		return slices.ContainsFunc(read(b.T, d).Events, func(e event) bool { return e.Kind == redisDown && e.Ongoing == ongoing })
 	}
 	redis.Kill()

@@ -1,6 +1,6 @@
 // @ts-check
-// Time charts in SVG. Every position is a share of the box, so nothing is measured
-// and a resize needs no redraw.
+// Time charts in SVG. Every position is a share of the box, so a chart
+// follows a resize without being measured or redrawn.
 
 /**
  * What all charts share: the time shown, the time pointed at, and the events to mark.
@@ -65,18 +65,24 @@ function eventBands(frame, labelled) {
     e.kind === "linkLost" && outages.some((o) => o.from <= e.to && e.from <= o.to);
   const shown = frame.events.filter((e) => e.to > frame.from && !explained(e));
 
-  let free = 0; // where the next label can begin without covering the last
+  // Labels must not cover each other, and those of outages are placed first.
+  shown.sort((a, b) => Number(outages.includes(b)) - Number(outages.includes(a)));
+  const room = innerWidth < 720 ? 0.3 : 0.13;
+  /** @type {number[]} */
+  const taken = [];
+
   return svg("g", {}, ...shown.map((e) => {
     const x = across(frame, e.from);
     const width = across(frame, e.ongoing ? frame.to : e.to) - x;
-    const label = labelled && x >= free;
-    if (label) free = x + 0.14;
+    const labelX = Math.min(x, 1 - room);
+    const label = labelled && taken.every((other) => Math.abs(other - labelX) >= room);
+    if (label) taken.push(labelX);
+    const place = labelX < x ? { x: "100%", "text-anchor": "end" } : { x: pc(x), "text-anchor": "start" };
     return svg("g", { class: `band ${e.kind}` },
       svg("title", {}, `${eventName(e)} at ${clock(e.from)} for ${duration(e.to - e.from)}`),
       svg("rect", { x: pc(x), width: pc(width), height: "100%" }),
       svg("line", { x1: pc(x), x2: pc(x), y2: "100%" }),
-      label && svg("text", { x: pc(Math.min(x + (x > 0.8 ? width : 0), 1)), y: -5, "text-anchor": x > 0.8 ? "end" : "start" },
-        eventName(e)));
+      label && svg("text", { ...place, y: -5 }, eventName(e)));
   }));
 }
 

@@ -17,15 +17,15 @@ function originCard(origin, frame) {
       fact("Running", `${count(origin.running)} of ${count(origin.limit)}`, `peak ${count(origin.peakRunning)}`),
       fact("Queued", count(origin.queued), `peak ${count(origin.peakQueued)}`, origin.queued ? "warn" : ""),
       fact("Loads", count(origin.loads), `${count(origin.timeouts)} timed out`),
-      fact("Failures", count(origin.failures), counted(origin.breakerOpenings, "opening")),
+      fact("Failures", count(origin.failures), counted(origin.breakerOpenings, "breaker trip")),
       titled(reasons, fact("Shed", count(shed), "loads"))),
     el("div", "columns",
       chart("Loads at once, against the budget", "medium", own, origin.history, [
-        { label: "Running", color: "loaded", shape: "area", value: (s) => s.running },
+        { label: "Peak running", color: "loaded", shape: "area", value: (s) => s.running },
         { label: "Budget", color: "ink", shape: "limit", value: (s) => s.limit },
       ]),
       chart("Loads waiting for a permit", "medium", own, origin.history, [
-        { label: "Queued", color: "filtered", shape: "area", value: (s) => s.queued },
+        { label: "Peak queued", color: "filtered", shape: "area", value: (s) => s.queued },
         { label: "Shed / s", color: "shed", shape: "line", value: (s) => perSecond(s.shed, s) },
       ])));
 }
@@ -47,5 +47,5 @@ function poolCard(pool, frame) {
       fact("In use", count(pool.inUse), `peak ${count(pool.peakInUse)}`),
       fact("Idle", count(pool.idle), pool.maxOpen ? `limit ${count(pool.maxOpen)}` : "no limit"),
       fact("Waits", count(pool.waits), duration(pool.waitedMs), waiting ? "warn" : "")),
-    chart("Connections", "medium", frame, pool.history, series));
+    chart("Connections, peak of each second", "medium", frame, pool.history, series));
 }

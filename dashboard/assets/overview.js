@@ -65,7 +65,7 @@ function headline(history, frame) {
   const reads = now((s) => allReads(s.reads));
   return el("dl", "facts headline",
     tile("Reads / s", (s) => allReads(s.reads)),
-    fact("Hit rate", reads ? percent(now((s) => hits(s.reads)) / reads) : NONE, "local, Redis or stale"),
+    fact("Hit rate", reads ? percent(now((s) => hits(s.reads)) / reads) : NONE, "stale included"),
     tile("Loads / s", (s) => s.loads),
     tile("Shed / s", (s) => s.reads.shed, "bad"),
     tile("Failed / s", (s) => s.reads.failed, "bad"));
