@@ -1,0 +1,71 @@
+package measure
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/levee/levee/bench/internal/contender"
+	"github.com/levee/levee/bench/internal/probe"
+	"github.com/levee/levee/bench/internal/report"
+	"github.com/levee/levee/bench/internal/work"
+)
+
+const batchSize = 100
+
+func (l *Lab) batch(ctx context.Context) error {
+	title := fmt.Sprintf("GetMany of %d Redis hits", batchSize)
+	trips := make(map[string]report.Series)
+	field := []contender.Contender{contender.Levee, contender.Sturdyc, contender.PipelinedGet}
+	ls, err := l.race(ctx, field, func(c contender.Contender) (entrant, error) {
+		db, meter, keys := new(work.Database), new(probe.Meter), l.newKeys(batchSize)
+		client, err := c.Open(ctx, contender.Setup{Addr: l.redis.Addr(), DB: db, Meter: meter})
+		if err != nil {
+			return entrant{}, err
+		}
+		texts := work.Texts(keys)
+		read := func() error {
+			found, err := client.GetMany(ctx, texts)
+			for _, key := range keys {
+				if err := key.Check(found[key.Text], err); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		turn := func(length time.Duration) (sample, error) {
+			before := meter.Trips.Load()
+			s, err := l.fromRedis(ctx, client, db, batchSize, func() (sample, error) { return drive(1, length, repeat(read)) })
+			trips[c.Name] = append(trips[c.Name], float64(meter.Trips.Load()-before)/float64(s.ops))
+			return s, err
+		}
+		e := entrant{turn, client.Close}
+		if err := readAll(ctx, client, keys); err != nil { // the floor's batch does not load
+			return e, err
+		}
+		return e, fillRedis(ctx, db, read)
+	})
+	t := ls.table(title, "One goroutine, with local tiers off. Round trips are counted on the connections. The other peers have no batch read.", "batch")
+	t.Head = append(t.Head, "Round trips a batch")
+	for i, n := range ls {
+		timed := trips[n.Name][1:] // the first turn warms up
+		t.Rows[i] = append(t.Rows[i], timed.String())
+		if n.Name == contender.Levee.Name {
+			l.judge(title, "round trips", report.AtMost(1), timed)
+		}
+	}
+	t.Print(l.out)
+	return err
+}
+
+func repeat(op func() error) loop {
+	return func(_ int, stop *atomic.Bool) (ops int64, _ error) {
+		for {
+			err := op()
+			if ops++; err != nil || stop.Load() {
+				return ops, err
+			}
+		}
+	}
+}

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"encoding/json"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/levee/levee/bench/internal/measure"
+	"github.com/levee/levee/bench/internal/work"
+)
+
+// Each measurement checks its own values and tiers, so a run without an error
+// says a good deal. No time is asserted.
+func TestEveryMeasurementRuns(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts Redis")
+	}
+	var out strings.Builder
+	err := run(t.Context(), options{Config: measure.Config{
+		Rounds: 1, Length: 2 * time.Millisecond,
+		Keys: 64, Callers: 20, Load: 10 * time.Millisecond,
+		ColdKeys: 20, AbsentKeys: 50, OutageWait: 100 * time.Millisecond,
+		Invalidations: 5, Entries: []int{100, 200},
+		Stores: []int{3}, Idle: 50 * time.Millisecond, Writes: 5,
+	}}, &out, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{
+		"| round trips | at most 1 | 1 | met |",
+		"| Loads for 20 callers of one cold key | 1 |",
+		"| 50 | 50 | 50 | 50 | 50 |\n| Reads answered", // every peer loads every absent key
+		"| A slow load overwrites an invalidation | no |",
+		"| Waiters that fail when the first caller cancels, of 50 | 0 |",
+		"| 3 | 3 |", // a write is one message to each Store
+	} {
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("the output lacks %q", want)
+		}
+	}
+	const targets = 19
+	if n := strings.Count(out.String(), "| met |") + strings.Count(out.String(), "| **missed** |"); n != targets {
+		t.Errorf("%d verdicts, want %d", n, targets)
+	}
+	if t.Failed() {
+		t.Log(out.String())
+	}
+}
+
+func TestTheValueHasItsStatedSize(t *testing.T) {
+	for _, id := range []int64{work.FirstID, work.FirstID + 8999, 9 * work.FirstID} {
+		if data, err := json.Marshal(work.NewProduct(id, 0)); err != nil || len(data) != work.EncodedSize {
+			t.Errorf("%s is %d bytes (%v), want %d", data, len(data), err, work.EncodedSize)
+		}
+	}
+}
