@@ -11,7 +11,9 @@ import (
 	"github.com/levee/levee/internal/drill/orders"
 )
 
-const prepareConcurrency = 16
+// fillLanes is how many writes a worker overlaps: enough to fill n keys at about one
+// time, and no more, since on a busy machine a deep queue at Redis times them all out.
+func fillLanes(n int) int { return max(n/125, 1) }
 
 func users(n int) []string {
 	codes := make([]string, n)
@@ -28,7 +30,7 @@ func (w *worker) owns(n int) bool { return n%w.Procs == w.Index }
 func fill(n int) step {
 	return func(ctx context.Context, w *worker) error {
 		group, ctx := errgroup.WithContext(ctx)
-		group.SetLimit(prepareConcurrency)
+		group.SetLimit(fillLanes(n))
 		for i, user := range users(min(n, w.Table.Users())) {
 			if w.owns(i) {
 				group.Go(func() error {
