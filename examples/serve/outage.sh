@@ -54,7 +54,7 @@ fi
 echo "Starting MariaDB with a million orders"
 set -- --no-defaults --user="$(id -un)" --datadir="$dir/db" --tmpdir="$dir" --skip-name-resolve
 mariadb-install-db "$@" --skip-test-db >"$dir/install.log" 2>&1 || { cat "$dir/install.log" >&2; exit 1; }
-mariadbd "$@" --socket="$dir/db.sock" --bind-address=127.0.0.1 --port="$DB_PORT" --userstat >"$dir/db.log" 2>&1 &
+mariadbd "$@" --socket="$dir/db.sock" --bind-address=127.0.0.1 --port="$DB_PORT" >"$dir/db.log" 2>&1 &
 mariadb=$!
 await "$mariadb" "$dir/db.log" 'ready for connections'
 sql <<SQL
@@ -110,9 +110,12 @@ for url in $urls; do
 		.events[]'
 done
 
-refused=$(sql -Ne "SELECT denied_connections FROM information_schema.user_statistics WHERE user = 'shop'")
+# A connection over the account's limit counts here, like any other failed attempt.
+refused=$(sql -Ne "SHOW GLOBAL STATUS LIKE 'Aborted_connects'" | cut -f2)
 echo
-sql -Ne "SHOW GLOBAL STATUS WHERE variable_name IN ('Aborted_connects', 'Max_used_connections')"
 echo "Connections that MariaDB refused: $refused"
-sleep "$HOLD"
+sleep "$HOLD" &
+load=$!
+wait "$load" # unlike sleep, it gives way to a signal
+load=''
 [ "$refused" -eq 0 ]

@@ -109,7 +109,7 @@ func occupy(t *testing.T, d *database) (release func()) {
 		done <- d.origin.Do(t.Context(), func(context.Context) error { close(held); <-free; return nil })
 	}()
 	<-held
-	return func() { close(free); <-done }
+	return func() { close(free); must(t, <-done) }
 }
 
 func TestShedReadsGetAStaleCopyOrRetryAfter(t *testing.T) {
