@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,11 +14,8 @@ import (
 )
 
 const (
-	senders       = 2       // pipelines on the wire at once; more would only make each smaller
-	maxBatchCalls = 512     // calls in one pipeline
-	maxBatchBytes = 1 << 20 // a pipeline this large takes no more calls
-	maxBatches    = 1024    // pipelines waiting
-	maxWaits      = 4       // timeouts that one may wait; a Redis that is only slow still spares the origin
+	senders  = 2 // pipelines on the wire at once; more would only make each smaller
+	maxWaits = 4 // timeouts that a pipeline may wait; a Redis that is only slow still spares the origin
 )
 
 var (
@@ -39,48 +34,17 @@ type Shard struct {
 	client *redis.Client
 	up     atomic.Bool
 
-	mu         sync.Mutex
-	work       sync.Cond
-	queue      []*batch
-	cause      error // why it is down
-	retired    bool
-	lastJumped bool
-}
-
-// A batch is the calls that share a pipeline, and so a timeout.
-type batch struct {
-	calls  []*Call
-	bytes  int
-	anchor clock.Anchor
-	made   clock.Instant
-	jumped bool // ahead of a backlog
-
-	end  sync.Once
-	err  error
-	done chan struct{}
-}
-
-func newBatch() *batch { return &batch{made: clock.Now(), done: make(chan struct{})} }
-
-func (b *batch) hasRoom() bool { return len(b.calls) < maxBatchCalls && b.bytes < maxBatchBytes }
-
-func (b *batch) add(c *Call) {
-	c.batch = b
-	b.calls = append(b.calls, c)
-	b.bytes += c.size()
-}
-
-func (b *batch) finish(err error) {
-	b.end.Do(func() {
-		b.err = err
-		close(b.done)
-	})
+	mu      sync.Mutex
+	work    sync.Cond
+	queue   queue
+	cause   error // why it is down
+	retired bool
 }
 
 func newShard(p *Pipe, client *redis.Client) *Shard {
 	// The clone shares the client's pools. Its socket deadlines are ours, so
 	// that a connection to a frozen server is given up along with its calls.
-	s := &Shard{pipe: p, client: client.WithTimeout(p.timeout)}
+	s := &Shard{pipe: p, client: client.WithTimeout(p.timeout), queue: queue{callsEach: maxBatchCalls}}
 	s.work.L = &s.mu
 	for range senders {
 		go s.serve()
@@ -113,8 +77,8 @@ func (s *Shard) Restore() {
 func (s *Shard) Trip(cause error) {
 	s.mu.Lock()
 	wasUp := s.up.Swap(false)
-	waiting := s.queue
-	s.queue, s.cause = nil, cause
+	waiting := s.queue.batches
+	s.queue.batches, s.cause = nil, cause
 	s.mu.Unlock()
 	for _, b := range waiting {
 		b.finish(cause)
@@ -151,37 +115,17 @@ func (s *Shard) retire() {
 func (s *Shard) enqueue(calls []*Call) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	before := len(s.queue.batches)
 	for _, c := range calls {
 		if !s.Up() {
 			c.err = ErrDown
-		} else if b := s.batchFor(c); b == nil {
+		} else if !s.queue.add(c) {
 			c.err = errBacklog
-		} else {
-			b.add(c)
 		}
 	}
-}
-
-// batchFor finds or makes room for c: last in the queue, or, if c is urgent and
-// there is a backlog, behind the other urgent calls.
-func (s *Shard) batchFor(c *Call) *batch {
-	place, jumps := len(s.queue), c.urgent && len(s.queue) > 1
-	if jumps {
-		for place = 0; place < len(s.queue) && s.queue[place].jumped; {
-			place++
-		}
+	for range min(len(s.queue.batches)-before, senders) {
+		s.work.Signal()
 	}
-	if place > 0 && s.queue[place-1].hasRoom() {
-		return s.queue[place-1]
-	}
-	if place >= maxBatches {
-		return nil
-	}
-	b := newBatch()
-	b.jumped = jumps
-	s.queue = slices.Insert(s.queue, place, b)
-	s.work.Signal()
-	return b
 }
 
 // serve sends batches until the shard is retired. Calls gather in the queue
@@ -190,14 +134,14 @@ func (s *Shard) serve() {
 	replace := func() { go s.serve() }
 	for {
 		s.mu.Lock()
-		for len(s.queue) == 0 && !s.retired {
+		for len(s.queue.batches) == 0 && !s.retired {
 			s.work.Wait()
 		}
 		if s.retired {
 			s.mu.Unlock()
 			return
 		}
-		b := s.next()
+		b := s.queue.next()
 		s.mu.Unlock()
 		if clock.Now().Sub(b.made) > maxWaits*s.pipe.timeout {
 			b.finish(errBacklog)
@@ -205,18 +149,6 @@ func (s *Shard) serve() {
 			return
 		}
 	}
-}
-
-// next takes a batch from the queue. Those that have jumped it get every other
-// turn, or a trickle of writes would starve the reads.
-func (s *Shard) next() *batch {
-	i := 0
-	if s.lastJumped {
-		i = max(slices.IndexFunc(s.queue, func(b *batch) bool { return !b.jumped }), 0)
-	}
-	b := s.queue[i]
-	s.queue, s.lastJumped = slices.Delete(s.queue, i, i+1), b.jumped
-	return b
 }
 
 // send runs b. go-redis cannot be made to return on time, so at the timeout a
@@ -229,6 +161,7 @@ func (s *Shard) send(b *batch, abandoned func()) bool {
 		b.finish(err)
 	}
 	timer := time.AfterFunc(s.pipe.timeout, func() {
+		s.fit(b, s.pipe.timeout)
 		fail(fmt.Errorf("redis did not answer within %v", s.pipe.timeout))
 		cancel()
 		abandoned()
@@ -237,81 +170,12 @@ func (s *Shard) send(b *batch, abandoned func()) bool {
 		fail(err)
 	}
 	b.finish(nil)
+	s.fit(b, clock.Now().Sub(b.anchor.Local))
 	return timer.Stop()
 }
 
-// exchange returns an error only if the shard as a whole has failed.
-func (s *Shard) exchange(ctx context.Context, b *batch) error {
-	b.anchor.Local = clock.Now()
-	pipeline := pipelineOf(ctx, s.client, b.calls)
-	var now *redis.TimeCmd
-	if slices.ContainsFunc(b.calls, func(c *Call) bool { return c.timed }) {
-		now = pipeline.Time(ctx)
-	}
-	if _, err := pipeline.Exec(ctx); err != nil {
-		if err := s.mend(ctx, b.calls); err != nil {
-			return err
-		}
-	}
-	if now == nil {
-		return nil
-	}
-	b.anchor.Redis = clock.Stamp(now.Val().UnixMicro())
-	return now.Err()
-}
-
-// mend sends again the scripts that the server turned away unrun, because it did
-// not know them or their slot has moved.
-func (s *Shard) mend(ctx context.Context, calls []*Call) error {
-	var unknown, moved []*Call
-	for _, c := range calls {
-		switch err := c.cmd.Err(); {
-		case err == nil:
-		case isOutage(err):
-			return err
-		case s.pipe.cluster != nil && isRedirect(err):
-			s.pipe.cluster.ReloadState(s.pipe.ctx)
-			// A plain read is left to fail, as its reply would not match this
-			// shard's clock. The script that follows a failed read brings its own.
-			if c.script != nil {
-				c.spellOut()
-				moved = append(moved, c)
-			}
-		case c.script != nil && redis.HasErrorPrefix(err, "NOSCRIPT"):
-			c.spellOut()
-			unknown = append(unknown, c)
-		}
-	}
-	if len(moved) > 0 {
-		_, _ = pipelineOf(ctx, s.pipe.cluster, moved).Exec(ctx) // each call has its own error
-	}
-	if _, err := pipelineOf(ctx, s.client, unknown).Exec(ctx); isOutage(err) {
-		return err
-	}
-	return nil
-}
-
-func pipelineOf(ctx context.Context, client redis.Cmdable, calls []*Call) redis.Pipeliner {
-	pipeline := client.Pipeline()
-	for _, c := range calls {
-		_ = pipeline.Process(ctx, once{c.cmd}) // only queues
-	}
-	return pipeline
-}
-
-func isRedirect(err error) bool {
-	_, moved := redis.IsMovedError(err)
-	_, asked := redis.IsAskError(err)
-	return moved || asked
-}
-
-// isOutage tells a failure of the server from the failure of one command.
-// A full server is no outage: it still answers reads and takes invalidations.
-func isOutage(err error) bool {
-	if _, replied := errors.AsType[redis.Error](err); !replied {
-		return err != nil
-	}
-	return redis.IsLoadingError(err) || redis.IsClusterDownError(err) || redis.IsMasterDownError(err) ||
-		redis.IsMaxClientsError(err) || redis.IsAuthError(err) || redis.HasErrorPrefix(err, "BUSY ") ||
-		strings.Contains(err.Error(), "READONLY") // Redis 6.2 wraps a script's errors
+func (s *Shard) fit(b *batch, took time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.queue.fit(len(b.calls), took, s.pipe.timeout)
 }
