@@ -29,6 +29,11 @@ type Result struct {
 	Scenario string
 	Story    string // what was done, in a sentence
 	Rows     []Row
+
+	Timelines []Timeline // one for each row
+	Fault     Fault
+	Budget    int
+	Limited   bool // Budget is known to be the database's connection limit too
 }
 
 // Run plays the scenarios. It removes all that it made before it returns, also
@@ -55,7 +60,14 @@ func Run(ctx context.Context, opts Options, observer Observer) (err error) {
 }
 
 func (s *stage) compare(ctx context.Context, sc *scenario) (Result, error) {
-	result := Result{Scenario: sc.name, Story: sc.story(s.opts.Shape, s.tablesOf(sc).limited)}
+	result := Result{
+		Scenario: sc.name,
+		Story:    sc.story(s.opts.Shape, s.tablesOf(sc).limited),
+		Fault:    sc.fault(s.opts.Shape),
+		Budget:   s.opts.Budget,
+		Limited:  s.opts.DBURL == "",
+	}
+	var trials []samples
 	for _, st := range s.opts.strategies(sc) {
 		if st.needsZooKeeper {
 			err := s.openZooKeeper(ctx)
@@ -68,11 +80,12 @@ func (s *stage) compare(ctx context.Context, sc *scenario) (Result, error) {
 			}
 		}
 		s.observer.Progress(sc.name + ": " + st.name)
-		row, err := s.try(ctx, sc, st)
+		row, trial, err := s.try(ctx, sc, st)
 		if err != nil {
 			return result, fmt.Errorf("%s with %s: %w", sc.name, st.name, err)
 		}
-		result.Rows = append(result.Rows, row)
+		result.Rows, trials = append(result.Rows, row), append(trials, trial)
 	}
+	result.Timelines = timelines(trials, sc.pause)
 	return result, nil
 }

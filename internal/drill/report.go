@@ -82,22 +82,33 @@ func (r *Report) Close(complete bool) error {
 	return encoder.Encode(append([]any{}, r.rows...)) // never null
 }
 
-type cell struct{ heading, text string }
+// A Cell is one figure of a row, as tables show it.
+type Cell struct{ Heading, Text string }
 
-// extraCells are the figures that only some scenarios have. All rows of a scenario have the same.
-func extraCells(row Row) (cells []cell) {
+// Cells are the row's figures. All rows of a scenario have the same headings.
+func (row Row) Cells() (cells []Cell) {
 	count := func(heading string, n *int) {
 		if n != nil {
-			cells = append(cells, cell{heading, strconv.Itoa(*n)})
+			cells = append(cells, Cell{heading, strconv.Itoa(*n)})
 		}
 	}
+	millis := func(heading string, ms *float64) {
+		if ms != nil {
+			cells = append(cells, Cell{heading, fmt.Sprintf("%.1f", *ms)})
+		}
+	}
+	count("requests", &row.Requests)
+	count("errors", &row.Errors)
+	count("stale reads", &row.StaleReads)
+	count("loads", &row.OriginLoads)
+	count("peak loads", &row.PeakLoads)
+	millis("p50 ms", &row.P50)
+	millis("p99 ms", &row.P99)
 	count("stale keys", row.StaleKeys)
 	count("waited", row.Waited)
 	count("hidden rows", row.HiddenRows)
 	count("start-up loads", row.StartupLoads)
-	if row.StartupTime != nil {
-		cells = append(cells, cell{"start-up ms", fmt.Sprintf("%.1f", *row.StartupTime)})
-	}
+	millis("start-up ms", row.StartupTime)
 	return cells
 }
 
@@ -110,15 +121,14 @@ func printTable(out io.Writer, result Result) {
 		width = max(width, len(row.Strategy))
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintf(table, "%-*s\trequests\terrors\tstale reads\tloads\tpeak loads\tp50 ms\tp99 ms\t", width, "strategy")
-	for _, c := range extraCells(result.Rows[0]) {
-		fmt.Fprintf(table, "%s\t", c.heading)
+	fmt.Fprintf(table, "%-*s\t", width, "strategy")
+	for _, c := range result.Rows[0].Cells() {
+		fmt.Fprintf(table, "%s\t", c.Heading)
 	}
 	for _, row := range result.Rows {
-		fmt.Fprintf(table, "\n%-*s\t%d\t%d\t%d\t%d\t%d\t%.1f\t%.1f\t", width, row.Strategy,
-			row.Requests, row.Errors, row.StaleReads, row.OriginLoads, row.PeakLoads, row.P50, row.P99)
-		for _, c := range extraCells(row) {
-			fmt.Fprintf(table, "%s\t", c.text)
+		fmt.Fprintf(table, "\n%-*s\t", width, row.Strategy)
+		for _, c := range row.Cells() {
+			fmt.Fprintf(table, "%s\t", c.Text)
 		}
 	}
 	fmt.Fprintln(table)

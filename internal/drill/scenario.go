@@ -16,6 +16,7 @@ var scenarios = []*scenario{&stampede, &penetration, &avalanche, &outage, &race,
 type scenario struct {
 	name       string
 	story      func(Shape, orders.Table) string
+	fault      func(Shape) Fault // on a clock that shows pause when play starts
 	strategies []strategy
 	ttl        time.Duration
 	figures    []figure

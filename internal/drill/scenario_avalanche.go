@@ -20,6 +20,8 @@ var avalanche = scenario{
 		return fmt.Sprintf("%d keys are filled together with a TTL of %v, then read %d times a second for %v.",
 			min(avalancheKeys, t.Users()), avalancheTTL, s.Rate, avalancheLength)
 	},
+	// The fill ends cueTime before play, so this is when the last key of it expires.
+	fault:      func(Shape) Fault { return Fault{"TTL has ended", avalancheTTL - cueTime, avalancheTTL - cueTime} },
 	strategies: []strategy{unprotected, jittered, budgetOnly, recommended},
 	ttl:        avalancheTTL,
 	prepare:    []step{fill(avalancheKeys)},

@@ -20,6 +20,7 @@ var coldStart = scenario{
 		return fmt.Sprintf("A fleet serves %d keys and stops, and their values are lost. A new fleet then gets %d reads a second for %v.",
 			min(coldStartKeys, t.Users()), s.Rate, coldStartLength)
 	},
+	fault:      func(Shape) Fault { return Fault{Name: "New fleet"} },
 	strategies: []strategy{recommended, warmHot},
 	ttl:        time.Minute,
 	figures:    []figure{waited, startupCost},

@@ -21,13 +21,10 @@ var outageSpan = span{From: time.Second, To: 6 * time.Second}
 var outage = scenario{
 	name: "outage",
 	story: func(s Shape, t orders.Table) string {
-		fault := "killed"
-		if s.Freeze {
-			fault = "frozen"
-		}
 		return fmt.Sprintf("%d warm keys with a TTL of %v are read %d times a second for %v. Redis is %s at %v and is back, empty, at %v.",
-			min(outageKeys, t.Users()), outageTTL, s.Rate, outageLength, fault, outageSpan.From, outageSpan.To)
+			min(outageKeys, t.Users()), outageTTL, s.Rate, outageLength, outageKind(s), outageSpan.From, outageSpan.To)
 	},
+	fault:      func(s Shape) Fault { return Fault{"Redis " + outageKind(s), outageSpan.From, outageSpan.To} },
 	strategies: []strategy{unprotected, recommended},
 	ttl:        outageTTL,
 	prepare:    []step{fill(outageKeys), warm(outageKeys)},
@@ -35,4 +32,11 @@ var outage = scenario{
 		w.steady(ctx, start, outageLength, w.zipf(outageKeys))
 	},
 	redisDown: &outageSpan,
+}
+
+func outageKind(s Shape) string {
+	if s.Freeze {
+		return "frozen"
+	}
+	return "killed"
 }

@@ -33,6 +33,7 @@ var penetration = scenario{
 		return fmt.Sprintf("%d reads of absent users come within %v, among %d real reads a second and %d new users, on an indexed table of %d orders.",
 			s.Absent, penetrationLength, s.Rate, newUsers, t.Rows)
 	},
+	fault:      func(Shape) Fault { return Fault{"Absent reads", 0, penetrationLength} },
 	strategies: []strategy{unprotected, notFoundOnly, keyRuleOnly, filterOnly, guarded},
 	ttl:        time.Minute, // so that expiry neither adds loads nor uncovers a hidden row
 	figures:    []figure{hiddenRows, startupCost},

@@ -23,6 +23,7 @@ var race = scenario{
 		return fmt.Sprintf("%d loads each stall for %v after their query, while a writer adds an order and invalidates the key.",
 			len(raceUsers(s)), raceStall)
 	},
+	fault:      func(Shape) Fault { return Fault{"Racing writes", raceWriteAfter, raceRounds * racePeriod} },
 	strategies: []strategy{unprotected, recommended},
 	ttl:        time.Minute, // so that expiry repairs nothing before the audit
 	play:       playRace,

@@ -21,6 +21,7 @@ var stampede = scenario{
 		return fmt.Sprintf("%d callers read one key just after its TTL of %v has run out. Each process last read it at %v.",
 			s.Callers, stampedeTTL, stampedeLastRead)
 	},
+	fault:      func(Shape) Fault { return Fault{"TTL ends", stampedeTTL, stampedeTTL} },
 	strategies: []strategy{unprotected, localLock, leaseOnly, staleCopy, zooKeeperLock, refreshAhead, pinned, recommended},
 	ttl:        stampedeTTL,
 	figures:    []figure{waited},

@@ -23,10 +23,10 @@ type recording struct {
 
 // try holds the trial of one strategy in one scenario. New processes, a new key
 // prefix and a table that is reset keep it apart from the other trials.
-func (s *stage) try(ctx context.Context, sc *scenario, st strategy) (Row, error) {
+func (s *stage) try(ctx context.Context, sc *scenario, st strategy) (Row, samples, error) {
 	rec, err := s.record(ctx, sc, st)
 	if err != nil {
-		return Row{}, err
+		return Row{}, samples{}, err
 	}
 	row := summarize(rec.samples)
 	row.Scenario, row.Strategy = sc.name, st.name
@@ -43,7 +43,7 @@ func (s *stage) try(ctx context.Context, sc *scenario, st strategy) (Row, error)
 		}
 		return admin.Reset(ctx)
 	})
-	return row, err
+	return row, rec.samples, err
 }
 
 func (s *stage) record(ctx context.Context, sc *scenario, st strategy) (rec recording, err error) {
