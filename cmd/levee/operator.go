@@ -1,8 +1,128 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/levee/levee/internal/operator"
+)
+
+const (
+	redisVariable    = "LEVEE_REDIS"
+	operatorPatience = 5 * time.Second
+)
 
 // operatorCommands are the commands that act on the Redis of a running fleet.
 func operatorCommands() []*cobra.Command {
-	return nil
+	return []*cobra.Command{inspectCommand(), invalidateCommand()}
+}
+
+// targetFlags adds the flags that say where a cache is, and returns what reads them.
+func targetFlags(cmd *cobra.Command) func(cache string) (operator.Target, error) {
+	// The variable is not the flag's default, which --help would print.
+	url := cmd.Flags().String("redis", "", "the fleet's Redis, as a `URL` (default $"+redisVariable+")")
+	prefix := cmd.Flags().String("prefix", "levee", "the fleet's key `prefix`")
+
+	// The error of a mistyped flag, such as -redis=URL, quotes the whole argument.
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		text, _, cut := strings.Cut(err.Error(), "://")
+		if cut {
+			text += "://..."
+		}
+		return fmt.Errorf("%s; see %s --help", text, cmd.CommandPath())
+	})
+
+	return func(cache string) (operator.Target, error) {
+		t := operator.Target{URL: *url, Prefix: cmp.Or(*prefix, "levee"), Cache: cache, Patience: operatorPatience}
+		// An empty --redis "$STAGING" must not fall back to another fleet.
+		if !cmd.Flags().Changed("redis") {
+			t.URL = os.Getenv(redisVariable)
+		}
+		if t.URL == "" {
+			return t, errors.New("give the Redis URL with --redis, or in " + redisVariable)
+		}
+		return t, nil
+	}
+}
+
+func inspectCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "inspect CACHE KEY",
+		Short: "Show what Redis holds for a key, and change nothing",
+		Example: `  levee inspect order-total u42 --redis redis://localhost:6379
+  levee inspect order-total u42 --value --json`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 2 {
+				return errors.New("inspect takes a cache's name and one key")
+			}
+			return nil
+		},
+	}
+	target := targetFlags(cmd)
+	withValues := cmd.Flags().Bool("value", false, "also print the value of each version")
+	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		t, err := target(args[0])
+		if err != nil {
+			return err
+		}
+		report, err := operator.Inspect(cmd.Context(), t, args[1], *withValues)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return report.WriteJSON(cmd.OutOrStdout())
+		}
+		return report.WriteText(cmd.OutOrStdout())
+	}
+	return cmd
+}
+
+func invalidateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "invalidate CACHE (KEY... | --all)",
+		Short: "Clear keys, or a whole cache, in every process of the fleet",
+		Example: `  levee invalidate order-total u42 u43 --redis redis://localhost:6379
+  levee invalidate order-total --all`,
+	}
+	target := targetFlags(cmd)
+	all := cmd.Flags().Bool("all", false, "clear every key of the cache")
+	lag := cmd.Flags().Duration("replica-lag", 0, "the cache's ReplicaLag, if it loads from a replica")
+	cmd.Args = func(_ *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 0 || len(args) == 1 && !*all:
+			return errors.New("invalidate takes a cache's name, and then keys or --all")
+		case len(args) > 1 && *all:
+			return errors.New("invalidate takes keys or --all, not both")
+		case *lag < 0 || *lag > 24*time.Hour:
+			return errors.New("--replica-lag must be from 0 to 24h")
+		}
+		return nil
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		t, err := target(args[0])
+		if err != nil {
+			return err
+		}
+		keys, what := args[1:], "every key"
+		if *all {
+			err = operator.InvalidateAll(cmd.Context(), t)
+		} else {
+			err = operator.Invalidate(cmd.Context(), t, *lag, keys)
+			if what = "1 key"; len(keys) > 1 {
+				what = fmt.Sprintf("%d keys", len(keys))
+			}
+		}
+		if err == nil {
+			fmt.Fprintf(cmd.OutOrStdout(), "Invalidated %s of %q.\n", what, t.Cache)
+		}
+		return err
+	}
+	return cmd
 }

@@ -1,0 +1,88 @@
+// Package operator is levee inspect and levee invalidate: what a person does by
+// hand to the Redis of a running fleet.
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/levee/levee/internal/keys"
+	"github.com/levee/levee/internal/redisurl"
+	"github.com/levee/levee/internal/wire"
+)
+
+// A Target is one cache in one Redis.
+type Target struct {
+	URL    string // as for levee.OpenStore
+	Prefix string
+	Cache  string
+	// Patience bounds each wait for Redis.
+	Patience time.Duration
+}
+
+func (t Target) names() wire.Cache { return wire.Names{Prefix: t.Prefix}.Cache(t.Cache) }
+
+var errURL = errors.New("the Redis URL is not valid; check its database number and parameters, " +
+	"and percent-encode special characters in a password")
+
+// connect checks the arguments, and returns a client. Its errors quote no part of a password.
+func (t Target) connect(ids ...string) (redis.UniversalClient, error) {
+	// Messages and reports quote the name.
+	if strings.Contains(t.Cache, "://") && holdsSecret(t.Cache) {
+		return nil, errors.New("the cache's name is a URL; give that with --redis")
+	}
+	for i, id := range ids {
+		if len(id) > keys.MaxLen {
+			return nil, fmt.Errorf("key %d has %d bytes, and a key has at most %d", i+1, len(id), keys.MaxLen)
+		}
+	}
+	// A password that is not encoded can spill into the host, the path or the
+	// parameters, all of which go-redis quotes.
+	if strings.Contains(t.URL, "#") {
+		return nil, errURL
+	}
+	client, err := redisurl.Client(t.URL)
+	switch {
+	case err == nil:
+		return client, nil
+	case strings.HasPrefix(err.Error(), "redis:") && holdsSecret(t.URL):
+		return nil, errURL
+	}
+	return nil, fmt.Errorf("the Redis URL is not valid: %w", err)
+}
+
+func holdsSecret(url string) bool {
+	return strings.Contains(url, "@") || strings.Contains(url, "password=")
+}
+
+// A generation is what Redis has of a cache's generation.
+type generation struct {
+	// Every process that has the cache keeps this key alive, and puts it back if it is lost.
+	exists bool
+	number int64 // 0 if it is missing or damaged
+}
+
+func (t Target) generation(ctx context.Context, client redis.UniversalClient) (generation, error) {
+	text, err := client.Get(ctx, t.names().Generation()).Result()
+	switch {
+	case errors.Is(err, redis.Nil):
+		return generation{}, nil
+	case err != nil && !redis.HasErrorPrefix(err, "WRONGTYPE"):
+		return generation{}, fmt.Errorf("reading from Redis: %w", err)
+	}
+	var number, raised int64
+	if _, err := fmt.Sscanf(text, "1 %d %d", &number, &raised); err != nil {
+		number = 0
+	}
+	return generation{exists: true, number: max(number, 0)}, nil
+}
+
+func (t Target) unknown() error {
+	return fmt.Errorf("no cache named %q is known to this Redis under the prefix %q; "+
+		"check the name, --prefix and the database in the URL", t.Cache, t.Prefix)
+}
