@@ -1,0 +1,123 @@
+// Command service is a product catalogue that reads MySQL through levee. It creates
+// its table if that is missing.
+//
+//	export SERVICE_MYSQL='user:password@tcp(localhost:3306)/shop' LEVEE_REDIS=redis://localhost:6379
+//	go run ./examples/service
+//
+//	curl -X PUT localhost:8080/products/1 -d '{"name": "Sandbag", "price_cents": 450}'
+//	curl -i localhost:8080/products/1
+//	curl localhost:8080/metrics
+//
+// Start as many as you like with other values of -listen: they share one budget.
+// There is no authentication, so it listens on loopback unless told otherwise.
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	_ "github.com/go-sql-driver/mysql"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/levee/levee"
+	"github.com/levee/levee/leveeprom"
+)
+
+// budget is the most queries that all processes together run at once.
+const budget = 4
+
+func main() {
+	addr := flag.String("listen", "127.0.0.1:8080", "the `address` to serve on")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal does not wait
+
+	listener, err := net.Listen("tcp", *addr)
+	if err == nil {
+		err = run(ctx, listener, os.Getenv("SERVICE_MYSQL"), os.Getenv("LEVEE_REDIS"), slog.Default())
+	}
+	if err != nil {
+		slog.Error("the service failed", "error", err)
+		os.Exit(1)
+	}
+}
+
+// run serves until ctx ends. The deferred calls then close each part before those
+// that it uses: the cache, the origin, the store and the pool.
+func run(ctx context.Context, listener net.Listener, dsn, redisURL string, log *slog.Logger) (err error) {
+	defer listener.Close()
+	if dsn == "" || redisURL == "" {
+		return errors.New("set SERVICE_MYSQL and LEVEE_REDIS")
+	}
+	db, err := sql.Open("mysql", dsn)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	// A process on its own may use the whole budget. With a smaller pool, loads would
+	// hold permits while they wait for a connection. The budget does not count idle
+	// connections, so they are given back soon.
+	db.SetMaxOpenConns(budget)
+	db.SetMaxIdleConns(budget)
+	db.SetConnMaxIdleTime(time.Second)
+	if _, err := db.ExecContext(ctx, schema); err != nil {
+		return fmt.Errorf("creating the table: %w", err)
+	}
+
+	// Nothing waits for Redis: the service starts and works without it.
+	store, err := levee.OpenStore(redisURL, levee.StoreConfig{Logger: log})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }() // it reports invalidations that are lost
+
+	origin, err := levee.NewOrigin(levee.OriginConfig{
+		Name: "shop", Store: store, FleetMaxLoads: budget, Timeout: 3 * time.Second, Logger: log,
+	})
+	if err != nil {
+		return err
+	}
+	defer origin.Close()
+
+	products, err := newCatalogue(db, store, origin, log)
+	if err != nil {
+		return err
+	}
+	defer products.cache.Close()
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewDBStatsCollector(db, "shop"), leveeprom.NewCollector(leveeprom.Config{
+		Store: store, Origins: []*levee.Origin{origin}, Caches: []leveeprom.Cache{products.cache},
+	}))
+
+	log.Info("listening", "address", listener.Addr().String())
+	return serve(ctx, listener, routes(products, registry, log))
+}
+
+// serve lets the requests under way finish when ctx ends, so that each commit is
+// followed by its invalidation.
+func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{Handler: handler, ReadTimeout: 5 * time.Second, WriteTimeout: 15 * time.Second, IdleTimeout: time.Minute}
+	defer server.Close()
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+	defer cancel()
+	return server.Shutdown(draining)
+}
