@@ -106,9 +106,12 @@ for url in $urls; do
 		(.store | {linked, outages, relinks}),
 		(.origins[] | {origin: .name, limit, peakRunning, loads, failures}),
 		(.pools[] | {pool: .name, open, peakOpen}),
-		(.caches[] | {cache: .name, reads}),
+		(.caches[] | {cache: .name, reads, failedScans: .filter.failedScans}),
 		.events[]'
 done
+
+echo
+grep -h level= "$dir"/gateway?.log || true
 
 # A connection over the account's limit counts here, like any other failed attempt.
 refused=$(sql -Ne "SHOW GLOBAL STATUS LIKE 'Aborted_connects'" | cut -f2)
