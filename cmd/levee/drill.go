@@ -1,8 +1,11 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,12 +13,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/levee/levee/internal/drill"
+	"github.com/levee/levee/internal/drill/htmlreport"
 )
 
 const workerName = "drill-worker"
 
 func drillCommand() *cobra.Command {
 	var opts drill.Options
+	var html string
 	report := &drill.Report{Out: os.Stdout, Err: os.Stderr, Terminal: isatty.IsTerminal(os.Stderr.Fd())}
 	cmd := &cobra.Command{
 		Use:   "drill [scenario...]",
@@ -23,7 +28,7 @@ func drillCommand() *cobra.Command {
 		Long: "Make a cache fail in front of a small database, and compare strategies side by side.\n\n" +
 			"Scenarios: " + strings.Join(drill.ScenarioNames(), ", ") + ". With none named, all are run.\nTo play a trace of your own, use replay.",
 		Example: `  levee drill
-  levee drill stampede --real
+  levee drill stampede --real --html report.html
   levee drill outage --real --freeze --strategy levee --json`,
 		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -32,6 +37,9 @@ func drillCommand() *cobra.Command {
 				return err
 			}
 			opts.Scenarios, opts.Worker = args, []string{self, workerName}
+			if cmd.Flags().Changed("html") {
+				return drillToPage(cmd.Context(), opts, report, html)
+			}
 			err = drill.Run(cmd.Context(), opts, report)
 			return errors.Join(err, report.Close(err == nil))
 		},
@@ -54,7 +62,30 @@ func drillCommand() *cobra.Command {
 	flags.IntVar(&opts.Absent, "absent", 20_000, "reads of absent users in all processes together, in penetration")
 	flags.IntVar(&opts.Rate, "rate", 1000, "reads a second in all processes together, in scenarios with steady traffic")
 	flags.BoolVar(&opts.Freeze, "freeze", false, "freeze Redis instead of killing it, in outage")
+	flags.StringVar(&html, "html", "", "also write the results, with timelines, to this `FILE` as one self-contained page")
 	return cmd
+}
+
+// drillToPage touches the file only once the whole run has succeeded.
+func drillToPage(ctx context.Context, opts drill.Options, report *drill.Report, path string) error {
+	// If the name is forgotten, the flag takes the next word for it.
+	if path == "" || strings.HasPrefix(path, "-") || slices.Contains(drill.ScenarioNames(), path) {
+		return fmt.Errorf("--html needs the name of a file, such as report.html, and got %q", path)
+	}
+	page, err := htmlreport.New(path, report)
+	if err != nil {
+		return fmt.Errorf("--html: %w", err)
+	}
+	err = drill.Run(ctx, opts, page)
+	if err == nil {
+		err = ctx.Err() // an interrupt during the clean-up
+	}
+	if err == nil {
+		if err = page.Save(); err != nil {
+			err = fmt.Errorf("--html: %w", err)
+		}
+	}
+	return errors.Join(err, report.Close(err == nil))
 }
 
 func replayCommand(opts *drill.Options, report *drill.Report) *cobra.Command {
@@ -63,7 +94,10 @@ func replayCommand(opts *drill.Options, report *drill.Report) *cobra.Command {
 		Use:     "replay FILE",
 		Short:   "Read a trace of your own, one key a line, and show the hit ratio of each tier",
 		Example: "  levee drill replay keys.txt --real --local-size 5000",
-		Args: func(_ *cobra.Command, args []string) error {
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("html") {
+				return errors.New("--html is for scenarios, as a replay has no timeline: use its table or --json")
+			}
 			if len(args) != 1 {
 				return errors.New("replay takes one file, with one key a line")
 			}
@@ -84,6 +118,9 @@ func replayCommand(opts *drill.Options, report *drill.Report) *cobra.Command {
 	}
 	cmd.Flags().DurationVar(&replay.TTL, "ttl", 24*time.Hour, "TTL of each value, by the clock of the replay and not of the trace")
 	cmd.Flags().IntVar(&replay.LocalSize, "local-size", 100_000, "values in the local tier of each process")
+	// The flag is known here only so that its refusal can give a reason.
+	cmd.Flags().String("html", "", "")
+	cmd.Flags().Lookup("html").Hidden = true
 	return cmd
 }
 

@@ -60,7 +60,8 @@ func finish(t *testing.T, cmd *exec.Cmd) (stdout, stderr string, exitCode int) {
 }
 
 func TestEmbeddedDrillNeedsNothingInstalledAndPrintsOnlyJSON(t *testing.T) {
-	cmd := command(t, "drill", "stampede", "--strategy", "lease,zookeeper", "--rows", "100", "--callers", "50", "--procs", "2", "--json")
+	file := filepath.Join(t.TempDir(), "report.html")
+	cmd := command(t, "drill", "stampede", "--strategy", "lease,zookeeper", "--rows", "100", "--callers", "50", "--procs", "2", "--json", "--html", file)
 	cmd.Env = append(cmd.Env, "PATH=")
 	stdout, stderr, code := finish(t, cmd)
 	if code != 0 || !strings.Contains(stderr, "embedded") || !strings.Contains(stderr, "zookeeper is left out") {
@@ -82,6 +83,13 @@ func TestEmbeddedDrillNeedsNothingInstalledAndPrintsOnlyJSON(t *testing.T) {
 	if p50, p99 := rows[0]["p50_ms"].(float64), rows[0]["p99_ms"].(float64); p50 <= 0 || p99 < p50 {
 		t.Errorf("p50 = %v, p99 = %v", p50, p99)
 	}
+	page, err := os.ReadFile(file)
+	must(t, err)
+	for _, want := range []string{"<dd>embedded (miniredis)", "zookeeper is left out", "made 1 load", `<path class="loads"`, "TTL ends"} {
+		if !strings.Contains(string(page), want) {
+			t.Errorf("the page lacks %q", want)
+		}
+	}
 }
 
 func expectRefusal(t *testing.T, want string, args ...string) {
@@ -101,6 +109,10 @@ func TestBadInputIsExplainedWithoutThePassword(t *testing.T) {
 		"--procs 0":                              "--procs is 0",
 		"--rows=-1 --json":                       "--rows is -1",
 		"--callers many":                         "--callers",
+		"--html missing/report.html":             "--html: cannot write missing/report.html",
+		"--html --json":                          "--html needs the name of a file",
+		"--html race":                            "--html needs the name of a file",
+		"--html=":                                "--html needs the name of a file",
 		"--nope":                                 "see levee drill --help",
 		"redis://:hunter2@127.0.0.1:1":           "after --redis or --db",
 		"--redis 127.0.0.1:1":                    "--redis: the URL must start with redis://",
@@ -149,6 +161,7 @@ func TestReplayRefusesBadInputBeforeItStarts(t *testing.T) {
 	expectRefusal(t, long+", line 2", "drill", "replay", long)
 	expectRefusal(t, missing, "drill", "replay", missing)
 	expectRefusal(t, dir, "drill", "replay", dir)
+	expectRefusal(t, "--html is for scenarios", "drill", "replay", long, "--html", missing)
 	expectRefusal(t, "takes one file", "drill", "replay")
 	expectRefusal(t, "--ttl is 0s", "drill", "replay", long, "--ttl", "0")
 	expectRefusal(t, "--local-size is 0", "drill", "replay", long, "--local-size", "0")
@@ -189,17 +202,22 @@ func TestCtrlCRemovesTheKeysAndTheTable(t *testing.T) {
 	}
 }
 
-func TestCtrlCRemovesTheScratchServers(t *testing.T) {
+func TestCtrlCRemovesTheScratchServersAndKeepsTheOldPage(t *testing.T) {
 	if testing.Short() {
 		t.Skip("needs real servers")
 	}
-	cmd := command(t, "drill", "--real", "--rows", "100")
+	file := filepath.Join(t.TempDir(), "report.html")
+	must(t, os.WriteFile(file, []byte("old"), 0o600))
+	cmd := command(t, "drill", "--real", "--rows", "100", "--html", file)
 	stdout, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())
 	_, err = bufio.NewReader(stdout).ReadString('\n') // the first note comes once the servers are up
 	must(t, err)
 	interrupt(t, cmd)
+	if page, err := os.ReadFile(file); string(page) != "old" {
+		t.Errorf("the old page is now %q, %v", page, err)
+	}
 }
 
 func TestClosedOutputDoesNotSkipTheCleanUp(t *testing.T) {
