@@ -32,7 +32,7 @@ type scale struct {
 }
 
 func linear(most float64) scale {
-	s := scale{top: max(most, 1) * 1.1}
+	s := scale{top: max(most, 1) * 1.25} // room for the label above a limit
 	step := roundUp(max(s.top/4, 1))
 	for v := 0.0; v <= s.top; v += step {
 		s.marked = append(s.marked, v)

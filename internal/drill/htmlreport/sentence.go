@@ -38,7 +38,7 @@ func outcome(row drill.Row, r drill.Result) string {
 func loadsOf(row drill.Row, r drill.Result) string {
 	text := "made " + count(row.OriginLoads, "load")
 	if n := orZero(row.StartupLoads); n > 0 {
-		text += " after " + number(n) + " at start-up"
+		text = "made " + count(n, "load") + " at start-up, then " + number(row.OriginLoads) + " under traffic"
 	}
 	if row.OriginLoads < 2 {
 		return text

@@ -30,7 +30,7 @@ func TestSentenceAndVerdictFollowTheFigures(t *testing.T) {
 		{
 			rows:     []drill.Row{{Strategy: "a", Requests: 900, Errors: 2, HiddenRows: new(2), StartupLoads: new(4)}},
 			firstRow: "under 1% failed",
-			want:     "“a” made 0 loads after 4 at start-up, 2 of 900 requests failed and 2 rows were hidden.",
+			want:     "“a” made 4 loads at start-up, then 0 under traffic, 2 of 900 requests failed and 2 rows were hidden.",
 		},
 		{
 			rows: []drill.Row{{Strategy: "a", OriginLoads: 9, PeakLoads: 7, Waited: new(8)}}, ownDatabase: true, firstRow: "over the budget",
