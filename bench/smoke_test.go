@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,16 +18,27 @@ func TestEveryMeasurementRuns(t *testing.T) {
 	if testing.Short() {
 		t.Skip("starts Redis")
 	}
-	var out strings.Builder
-	err := run(t.Context(), options{Config: measure.Config{
+	tiny := measure.Config{
 		Rounds: 1, Length: 2 * time.Millisecond,
 		Keys: 64, Callers: 20, Load: 10 * time.Millisecond,
 		ColdKeys: 20, AbsentKeys: 50, OutageWait: 100 * time.Millisecond,
 		Invalidations: 5, Entries: []int{100, 200},
 		Stores: []int{3}, Idle: 50 * time.Millisecond, Writes: 5,
-	}}, &out, io.Discard)
-	if err != nil {
-		t.Fatal(err)
+	}
+	// Side by side, each on a Redis of its own, since most of the time is waiting.
+	var running sync.WaitGroup
+	outputs := make([]strings.Builder, len(measure.All))
+	for i, m := range measure.All {
+		running.Go(func() {
+			if err := run(t.Context(), options{Config: tiny, measurements: []string{m.Name}}, &outputs[i], io.Discard); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	running.Wait()
+	var out string
+	for i := range outputs {
+		out += outputs[i].String()
 	}
 	for _, want := range []string{
 		"| round trips | at most 1 | 1 | met |",
@@ -36,16 +48,16 @@ func TestEveryMeasurementRuns(t *testing.T) {
 		"| Waiters that fail when the first caller cancels, of 50 | 0 |",
 		"| 3 | 3 |", // a write is one message to each Store
 	} {
-		if !strings.Contains(out.String(), want) {
+		if !strings.Contains(out, want) {
 			t.Errorf("the output lacks %q", want)
 		}
 	}
 	const targets = 19
-	if n := strings.Count(out.String(), "| met |") + strings.Count(out.String(), "| **missed** |"); n != targets {
+	if n := strings.Count(out, "| met |") + strings.Count(out, "| **missed** |"); n != targets {
 		t.Errorf("%d verdicts, want %d", n, targets)
 	}
 	if t.Failed() {
-		t.Log(out.String())
+		t.Log(out)
 	}
 }
 

@@ -12,22 +12,29 @@ import (
 	"github.com/levee/levee/bench/internal/work"
 )
 
-const batchSize = 100
+const (
+	batchSize = 100
+	// Successive batches differ, as sturdyc would answer a repeat from the flight
+	// that has just ended.
+	batches = 20
+)
 
 func (l *Lab) batch(ctx context.Context) error {
 	title := fmt.Sprintf("GetMany of %d Redis hits", batchSize)
 	trips := make(map[string]report.Series)
 	field := []contender.Contender{contender.Levee, contender.Sturdyc, contender.PipelinedGet}
 	ls, err := l.race(ctx, field, func(c contender.Contender) (entrant, error) {
-		db, meter, keys := new(work.Database), new(probe.Meter), l.newKeys(batchSize)
+		db, meter, keys := new(work.Database), new(probe.Meter), l.newKeys(batches*batchSize)
 		client, err := c.Open(ctx, contender.Setup{Addr: l.redis.Addr(), DB: db, Meter: meter})
 		if err != nil {
 			return entrant{}, err
 		}
-		texts := work.Texts(keys)
+		texts, next := work.Texts(keys), 0
 		read := func() error {
-			found, err := client.GetMany(ctx, texts)
-			for _, key := range keys {
+			from := next % batches * batchSize
+			next++
+			found, err := client.GetMany(ctx, texts[from:from+batchSize])
+			for _, key := range keys[from : from+batchSize] {
 				if err := key.Check(found[key.Text], err); err != nil {
 					return err
 				}
@@ -44,7 +51,12 @@ func (l *Lab) batch(ctx context.Context) error {
 		if err := readAll(ctx, client, keys); err != nil { // the floor's batch does not load
 			return e, err
 		}
-		return e, fillRedis(ctx, db, read)
+		return e, fillRedis(ctx, db, func() (err error) {
+			for i := 0; i < batches && err == nil; i++ {
+				err = read()
+			}
+			return err
+		})
 	})
 	t := ls.table(title, "One goroutine, with local tiers off. Round trips are counted on the connections. The other peers have no batch read.", "batch")
 	t.Head = append(t.Head, "Round trips a batch")

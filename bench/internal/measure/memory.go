@@ -31,6 +31,9 @@ func (l *Lab) memory(ctx context.Context) error {
 	for i, n := range l.Entries {
 		for _, c := range l.pick(contender.Levee, contender.Otter, contender.Sturdyc) {
 			isLevee, addrs := c.Name == contender.Levee.Name, []string{""}
+			if !isLevee && i > 0 {
+				continue // they are only for scale, and large fills are slow
+			}
 			if isLevee && i == 0 {
 				addrs = append(addrs, l.redis.Addr())
 			}
@@ -87,6 +90,7 @@ func (l *Lab) heapOf(ctx context.Context, c contender.Contender, addr string, n 
 		err = atFull()
 	}
 	runtime.KeepAlive(keys)
+	runtime.KeepAlive(client) // its Close need not refer to the cache
 	return grown, err
 }
 
