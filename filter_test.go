@@ -465,3 +465,21 @@ func TestScanThatRedisKeepsLosingIsNotRepeatedAtOnce(t *testing.T) {
 	eventually(t, "it has failed twice", func() bool { return c.Stats().Filter.FailedScans >= 2 })
 	equal(t, "rested", time.Since(began) >= time.Second, true)
 }
+
+func TestScanAfterAnEmptyRestartWaitsForTheFleetToRegisterAgain(t *testing.T) {
+	t.Parallel()
+	d, r := newDatabase("k", "v"), testserver.Redis(t)
+	slow := testserver.Proxy(t, r.Addr())
+	a, b := join(t, r.URL(), 3, func(c *levee.OriginConfig) { c.MaxLoads = 1 }), join(t, slow.URL(), 3)
+	synced(t, newCache(t, d, a.store, filtered(d), under(a.Origin)))
+	sharesBecome(t, "[1 2]", a, b)
+	held := d.holdScans()
+	slow.Cut()
+	r.Restart()
+	eventually(t, "the scan has asked for a permit", func() bool {
+		return slices.ContainsFunc(r.Client().HKeys(bg, "levee:ledger:db").Val(), func(id string) bool { return id[0] == '+' })
+	})
+	slow.Heal()
+	<-held
+	equal(t, "shares during the scan", a.Stats().Limit+b.Stats().Limit, 2)
+}

@@ -13,7 +13,7 @@ const guestPrefix = "+"
 func (f Fleet) Guest(ctx context.Context) (release func(), err error) {
 	f.Log = slog.New(slog.DiscardHandler) // the process's own member reports on the fleet
 	queue := NewQueue(QueueConfig{MaxQueue: 1})
-	member := f.join(guestPrefix, queue, 1)
+	member := f.join(guestPrefix, queue, 1, 0)
 	claim := queue.Claim(Need{Class: Background})
 	release = func() {
 		claim.Cancel()

@@ -53,6 +53,7 @@ type Member struct {
 	queue *Queue
 	id    string
 	want  int
+	least int // that it takes if the ledger cannot give it
 
 	stop    context.CancelFunc
 	stopped chan struct{}
@@ -67,11 +68,11 @@ type Member struct {
 }
 
 // Join enters the ledger for up to want permits. The queue's limit must be zero.
-func (f Fleet) Join(queue *Queue, want int) *Member { return f.join("", queue, want) }
+func (f Fleet) Join(queue *Queue, want int) *Member { return f.join("", queue, want, 1) }
 
-func (f Fleet) join(idPrefix string, queue *Queue, want int) *Member {
+func (f Fleet) join(idPrefix string, queue *Queue, want, least int) *Member {
 	ctx, stop := context.WithCancel(context.Background())
-	m := &Member{fleet: f, queue: queue, id: idPrefix + rand.Text()[:16], want: want, stop: stop, stopped: make(chan struct{})}
+	m := &Member{fleet: f, queue: queue, id: idPrefix + rand.Text()[:16], want: want, least: least, stop: stop, stopped: make(chan struct{})}
 	m.limit.Store(int64(f.Limit))
 	go m.run(ctx)
 	return m
@@ -93,7 +94,7 @@ func (m *Member) run(ctx context.Context) {
 	select {
 	case <-m.fleet.Link.Tried():
 	case <-time.After(joinPatience):
-		m.setShare(1)
+		m.setShare(m.least)
 	case <-ctx.Done():
 		return
 	}
@@ -108,9 +109,9 @@ func (m *Member) run(ctx context.Context) {
 		case <-time.After(pause):
 		case <-news:
 		case <-impatient:
-			if m.share == 0 {
+			if m.share < m.least {
 				m.fleet.Log.Warn("levee: hung loads in other processes hold the whole budget; this process runs one beyond it")
-				m.setShare(1)
+				m.setShare(m.least)
 			}
 		case <-ctx.Done():
 			m.call(0).Wait(nil) // if it is lost, the others presume us dead in time
@@ -124,7 +125,7 @@ func (m *Member) run(ctx context.Context) {
 func (m *Member) turn() (settled bool) {
 	reply, err := m.call(m.want).Reply(4)
 	if err != nil {
-		m.setShare(max(m.share, 1))
+		m.setShare(max(m.share, m.least))
 		return false
 	}
 	before, target := m.share, int(reply.Int(1))

@@ -86,12 +86,13 @@ for i, m in ipairs(members) do
 end
 
 local free = total - othersHeld
+local least = string.sub(me, 1, 1) == '+' and 0 or 1 -- a scan can wait
 if now < calm then
-  free = math.min(free, 1)
+  free = math.min(free, least)
 end
 -- A newcomer waits for the living to make room, but not for one that has gone silent.
 if late then
-  free = math.max(free, 1)
+  free = math.max(free, least)
 end
 -- Until the member has this reply it goes on with its old share.
 local held = math.max(share, running)
