@@ -233,6 +233,8 @@ func TestBadURLIsExplainedWithoutItsPassword(t *testing.T) {
 	for url, why := range map[string]string{
 		"localhost:6379":                                           "must begin with",
 		"http://u:hunter2@localhost":                               "must begin with",
+		"redis://u:x@y/hunter2@localhost":                          "percent-encoded",
+		"redis://u:x@hunter2#y@localhost":                          "percent-encoded",
 		"redis://u:hunter2/x@localhost":                            "percent-encoded",
 		"redis://:123?hunter2@localhost":                           "percent-encoded",
 		"redis://u:hunter2%zz@localhost":                           "percent-encoded",

@@ -73,8 +73,9 @@ func splitURL(raw string) (u *url.URL, deployment string, hosts []string, err er
 	start := strings.LastIndexByte(rest[:end], '@') + 1
 	hosts = strings.Split(rest[start:end], ",")
 	u, err = url.Parse(scheme + "://" + rest[:start] + hosts[0] + rest[end:])
-	// An @ further on means that a password has been cut short at one of "/?#".
-	if err != nil || start == 0 && scheme != "unix" && strings.Contains(rest, "@") {
+	// An @ further on means that a password has been cut short at one of "/?#", and
+	// errors would show its pieces as a host, a path or a parameter.
+	if err != nil || scheme != "unix" && strings.Contains(rest[end:], "@") || strings.Contains(rest, "#") {
 		return nil, "", nil, errors.New("it does not parse; special characters in a password must be percent-encoded")
 	}
 	return u, deployment, hosts, nil
