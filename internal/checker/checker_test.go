@@ -12,9 +12,10 @@ import (
 )
 
 var (
-	seedFlag   = flag.Uint64("seed", 0, "the seed of the traffic and the faults; 0 picks one")
-	opsFlag    = flag.Int("ops", 15_000, "the least number of operations")
-	faultsFlag = flag.Int("faults", 16, "the least number of faults")
+	seedFlag    = flag.Uint64("seed", 0, "the seed of the traffic and the faults; 0 picks one")
+	opsFlag     = flag.Int("ops", 15_000, "the least number of operations")
+	faultsFlag  = flag.Int("faults", 16, "the least number of faults")
+	rereadsFlag = flag.Int("rereads", 0, "how many times to repeat each Lookup that gets a value; these are mostly local hits")
 )
 
 func TestMain(m *testing.M) {
@@ -32,7 +33,7 @@ func TestRandomFaults(t *testing.T) {
 		seed = rand.Uint64()
 	}
 	// Not t.Log, which a run that hangs or crashes would never show.
-	fmt.Printf("checker: -seed=%d -ops=%d -faults=%d\n", seed, *opsFlag, *faultsFlag)
+	fmt.Printf("checker: -seed=%d -ops=%d -faults=%d -rereads=%d\n", seed, *opsFlag, *faultsFlag, *rereadsFlag)
 
 	h := record(t, seed, *opsFlag, *faultsFlag)
 	v := judge(h)

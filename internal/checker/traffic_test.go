@@ -58,7 +58,11 @@ func (r *run) operate(p *process, random *rand.Rand) {
 	case n < 540:
 		r.get(ctx, p, c, cell{s, keys(1)[0]})
 	default:
-		_ = r.lookup(ctx, p, c, cell{s, keys(1)[0]})
+		at := cell{s, keys(1)[0]}
+		again := r.lookup(ctx, p, c, at) == nil && s.localSize != levee.Off
+		for n := 0; again && n < *rereadsFlag; n++ {
+			again = r.answered(p, at, limit)
+		}
 	}
 }
 
