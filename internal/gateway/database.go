@@ -7,7 +7,6 @@ import (
 	"errors"
 	"iter"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/levee/levee"
@@ -25,8 +24,6 @@ const (
 	hangUp = 50 * time.Millisecond
 	// idleFor is shorter than the time after which servers and firewalls drop a connection.
 	idleFor = time.Minute
-	// regroup is how long the fleet gets to return to its ledger after a break.
-	regroup = 5 * time.Second
 )
 
 // A database is an origin with its connections.
@@ -41,8 +38,6 @@ type database struct {
 	loads   *sql.DB
 	scans   *sql.DB // without the timeout, and connected only during a scan
 	inFleet bool
-	store   *levee.Store
-	breaks  atomic.Uint64 // of the store, as the last scan saw them
 
 	mu       sync.Mutex
 	size     int // of loads, as last set
@@ -51,7 +46,7 @@ type database struct {
 
 // openDatabase reports its errors to src, and returns nil then. It makes no connection.
 func openDatabase(cfg *originConfig, dir string, src *source) *database {
-	d := &database{store: cfg.Store, inFleet: cfg.FleetMaxLoads > 0, size: -1}
+	d := &database{inFleet: cfg.FleetMaxLoads > 0, size: -1}
 	if cfg.Timeout != levee.Off && cfg.Timeout != levee.Forever {
 		d.timeout = cmp.Or(cfg.Timeout, defaultTimeout)
 	}
@@ -152,31 +147,12 @@ func (d *database) load(ctx context.Context, query string, args []any, many bool
 	return body, d.dialect.explain(err)
 }
 
-// awaitFleet holds back the first scan after a break in Redis. An emptied ledger
-// admits the scan at once, while processes that are not yet back hold their whole shares.
-func (d *database) awaitFleet(ctx context.Context) error {
-	stats := d.store.Stats()
-	if breaks := stats.Outages + stats.Relinks; d.breaks.Load() != breaks {
-		select {
-		case <-time.After(regroup):
-			d.breaks.Store(breaks)
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
-}
-
 // keys streams the keys that a filter's query lists.
 func (d *database) keys(ctx context.Context, query string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		own := 1
 		if d.inFleet {
 			own = 0 // the scan is a member of the fleet, so the shares have made room
-			if err := d.awaitFleet(ctx); err != nil {
-				yield("", err)
-				return
-			}
 		}
 		d.fit(own)
 		defer d.fit(-own)
