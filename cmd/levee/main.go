@@ -1,4 +1,5 @@
-// Command levee reproduces cache failures, and shows what protects a database from them.
+// Command levee reproduces cache failures and shows their cure, serves SQL queries
+// through the cache, and inspects and invalidates what a fleet has cached.
 package main
 
 import (
@@ -6,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -37,6 +39,7 @@ func run() int {
 	root := &cobra.Command{
 		Use:           "levee",
 		Short:         "Reproduce cache failures, and see what protects a database from them",
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -52,10 +55,18 @@ func run() int {
 		fmt.Fprintln(os.Stderr, "levee:", err)
 	}
 	switch {
+	case err == nil: // also after a signal, which is how a server is meant to end
+		return 0
 	case ctx.Err() != nil:
 		return exitInterrupted
-	case err != nil:
-		return 1
 	}
-	return 0
+	return 1
+}
+
+// version is what the go command recorded: a tag, or a commit's pseudo-version.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/levee/levee/internal/gateway"
 	"github.com/levee/levee/internal/operator"
 )
 
@@ -24,10 +25,14 @@ func operatorCommands() []*cobra.Command {
 }
 
 // targetFlags adds the flags that say where a cache is, and returns what reads them.
-func targetFlags(cmd *cobra.Command) func(cache string) (operator.Target, error) {
+// A config file also gives the cache's replica lag.
+func targetFlags(cmd *cobra.Command) func(cache string) (_ operator.Target, lag time.Duration, _ error) {
 	// The variable is not the flag's default, which --help would print.
 	url := cmd.Flags().String("redis", "", "the fleet's Redis, as a `URL` (default $"+redisVariable+")")
 	prefix := cmd.Flags().String("prefix", "levee", "the fleet's key `prefix`")
+	file := cmd.Flags().String("config", "", "take both from this `FILE` of levee serve")
+	cmd.MarkFlagsMutuallyExclusive("config", "redis")
+	cmd.MarkFlagsMutuallyExclusive("config", "prefix")
 
 	// The error of a mistyped flag, such as -redis=URL, quotes the whole argument.
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -38,16 +43,21 @@ func targetFlags(cmd *cobra.Command) func(cache string) (operator.Target, error)
 		return fmt.Errorf("%s; see %s --help", text, cmd.CommandPath())
 	})
 
-	return func(cache string) (operator.Target, error) {
+	return func(cache string) (operator.Target, time.Duration, error) {
 		t := operator.Target{URL: *url, Prefix: cmp.Or(*prefix, "levee"), Cache: cache, Patience: operatorPatience}
+		if cmd.Flags().Changed("config") {
+			at, err := gateway.Locate(*file, cache)
+			t.URL, t.Prefix = at.RedisURL, at.Prefix
+			return t, at.ReplicaLag, err
+		}
 		// An empty --redis "$STAGING" must not fall back to another fleet.
 		if !cmd.Flags().Changed("redis") {
 			t.URL = os.Getenv(redisVariable)
 		}
 		if t.URL == "" {
-			return t, errors.New("give the Redis URL with --redis, or in " + redisVariable)
+			return t, 0, errors.New("give the Redis URL with --redis, or in " + redisVariable + ", or a file with --config")
 		}
-		return t, nil
+		return t, 0, nil
 	}
 }
 
@@ -68,7 +78,7 @@ func inspectCommand() *cobra.Command {
 	withValues := cmd.Flags().Bool("value", false, "also print the value of each version")
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		t, err := target(args[0])
+		t, _, err := target(args[0])
 		if err != nil {
 			return err
 		}
@@ -106,7 +116,7 @@ func invalidateCommand() *cobra.Command {
 		return nil
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		t, err := target(args[0])
+		t, configuredLag, err := target(args[0])
 		if err != nil {
 			return err
 		}
@@ -114,7 +124,7 @@ func invalidateCommand() *cobra.Command {
 		if *all {
 			err = operator.InvalidateAll(cmd.Context(), t)
 		} else {
-			err = operator.Invalidate(cmd.Context(), t, *lag, keys)
+			err = operator.Invalidate(cmd.Context(), t, max(*lag, configuredLag), keys)
 			if what = "1 key"; len(keys) > 1 {
 				what = fmt.Sprintf("%d keys", len(keys))
 			}

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -30,6 +32,12 @@ func TestOperatorCommandsFromTheCommandLine(t *testing.T) {
 	must(t, c.WaitSynced(t.Context()))
 	must(t, c.Set(t.Context(), key{"a:b", 7}, "paid"))
 
+	file := filepath.Join(t.TempDir(), "levee.yaml")
+	must(t, os.WriteFile(file, []byte(`
+redis: {url: "${`+redisVariable+`}"}
+origins: {shop: {url: "${UNSET}"}}
+caches: {orders: {origin: shop, query: "SELECT ?", ttl: 1m, replica_lag: 1h}}`), 0o600))
+
 	for _, step := range []struct {
 		args, want string
 		code       int
@@ -40,6 +48,9 @@ func TestOperatorCommandsFromTheCommandLine(t *testing.T) {
 		{`invalidate orders --replica-lag 1h -- a\:b:7 -1`, "Invalidated 2 keys", 0},
 		{`inspect orders a\:b:7`, "no value for this key", 0},
 		{`inspect orders -- -1`, "replica lag", 0},
+		{`invalidate orders 5 --config ` + file, "Invalidated 1 key", 0},
+		{`inspect orders 5 --config ` + file, "replica lag", 0},
+		{`--version`, "levee version", 0},
 		{`inspect --help`, redisVariable, 0},
 
 		{`invalidate odrers k`, `no cache named "odrers"`, 1},

@@ -40,9 +40,6 @@ func serveCommand() *cobra.Command {
 			}
 			return gateway.Serve(cmd.Context(), file, opts)
 		},
-		// A signal is how a server is meant to end, and supervisors take the status
-		// of an interrupted command for a failure. This runs only after a clean drain.
-		PostRun: func(*cobra.Command, []string) { os.Exit(0) },
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false

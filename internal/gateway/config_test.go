@@ -114,7 +114,7 @@ func TestLocateNeedsOnlyTheVariablesOfRedis(t *testing.T) {
 	t.Setenv("LEVEE_TEST_REDIS", "redis://127.0.0.1:1")
 	got, err := Locate(file, "user")
 	must(t, err)
-	if got.RedisURL != "redis://127.0.0.1:1" || got.Prefix != "shop" || got.ReplicaLag != 2*time.Second || got.Version == "" {
+	if got.RedisURL != "redis://127.0.0.1:1" || got.Prefix != "shop" || got.ReplicaLag != 2*time.Second {
 		t.Errorf("got %+v", got)
 	}
 	if _, err := Locate(file, "usr"); err == nil || !strings.Contains(err.Error(), "choose from user") {

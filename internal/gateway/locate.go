@@ -13,7 +13,6 @@ type Location struct {
 	RedisURL   string // may hold a password
 	Prefix     string
 	ReplicaLag time.Duration
-	Version    string // under which the gateway stores its values
 }
 
 // Locate finds the named cache in a config file. It connects to nothing, and needs
@@ -24,7 +23,7 @@ func Locate(file, cache string) (Location, error) {
 		return Location{}, err
 	}
 	path := "caches." + cache
-	needed := []string{"redis.url", "redis.prefix", path + ".replica_lag", path + ".query", path + ".rows"}
+	needed := []string{"redis.url", "redis.prefix", path + ".replica_lag"}
 	c.src.mistakes = slices.DeleteFunc(c.src.mistakes, func(m mistake) bool { return m.unset && !slices.Contains(needed, m.path) })
 	if err := c.src.err(); err != nil {
 		return Location{}, err
@@ -35,7 +34,7 @@ func Locate(file, cache string) (Location, error) {
 	var names []string
 	for _, k := range c.caches {
 		if k.Name == cache {
-			return Location{c.redisURL, cmp.Or(c.store.Prefix, "levee"), max(k.ReplicaLag, 0), k.Version}, nil
+			return Location{c.redisURL, cmp.Or(c.store.Prefix, "levee"), max(k.ReplicaLag, 0)}, nil
 		}
 		names = append(names, k.Name)
 	}

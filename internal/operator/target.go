@@ -27,9 +27,6 @@ type Target struct {
 
 func (t Target) names() wire.Cache { return wire.Names{Prefix: t.Prefix}.Cache(t.Cache) }
 
-var errURL = errors.New("the Redis URL is not valid; check its database number and parameters, " +
-	"and percent-encode special characters in a password")
-
 // connect checks the arguments, and returns a client. Its errors quote no part of a password.
 func (t Target) connect(ids ...string) (redis.UniversalClient, error) {
 	// Messages and reports quote the name.
@@ -41,19 +38,11 @@ func (t Target) connect(ids ...string) (redis.UniversalClient, error) {
 			return nil, fmt.Errorf("key %d has %d bytes, and a key has at most %d", i+1, len(id), keys.MaxLen)
 		}
 	}
-	// A password that is not encoded can spill into the host, the path or the
-	// parameters, all of which go-redis quotes.
-	if strings.Contains(t.URL, "#") {
-		return nil, errURL
-	}
 	client, err := redisurl.Client(t.URL)
-	switch {
-	case err == nil:
-		return client, nil
-	case strings.HasPrefix(err.Error(), "redis:") && holdsSecret(t.URL):
-		return nil, errURL
+	if err != nil {
+		return nil, fmt.Errorf("the Redis URL is not valid: %w", err)
 	}
-	return nil, fmt.Errorf("the Redis URL is not valid: %w", err)
+	return client, nil
 }
 
 func holdsSecret(url string) bool {
