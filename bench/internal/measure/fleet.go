@@ -34,6 +34,9 @@ func (l *Lab) fleet(ctx context.Context) error {
 			"Messages are counted on the subscribers' connections. The last column is 1 s ÷ the CPU of a write; writes that overlap share system calls, and cost less.", report.Number(l.Writes)),
 		Head: []string{"Stores", "Messages delivered", "Commands, with those that scripts call", "Bytes to Redis", "Bytes from Redis", "Redis CPU, µs", "Writes a second that fill a core"},
 	}
+	// If a size is too much for the machine, the smaller ones are still of use.
+	defer writes.Print(l.out)
+	defer idle.Print(l.out)
 	for _, n := range append([]int{0}, l.Stores...) {
 		f, err := l.fleetOf(ctx, n)
 		if err != nil {
@@ -45,8 +48,6 @@ func (l *Lab) fleet(ctx context.Context) error {
 			writes.Add(append(row, report.Number(float64(l.Writes)/f.writing.CPUSeconds))...)
 		}
 	}
-	idle.Print(l.out)
-	writes.Print(l.out)
 	return nil
 }
 

@@ -153,21 +153,27 @@ func (l *Lab) setup(db *work.Database) contender.Setup {
 type group []*contender.Client
 
 func openGroup(ctx context.Context, c contender.Contender, n int, s contender.Setup) (group, error) {
-	var g group
-	for range n {
+	g := make(group, n)
+	// All at once: one by one, each would wait behind the fleet's answer to the last.
+	err := together(n, func(i int, _ time.Time) error {
 		client, err := c.Open(ctx, s)
-		if err != nil {
-			g.close()
-			return nil, err
+		if err == nil {
+			g[i] = client
 		}
-		g = append(g, client)
+		return err
+	})
+	if err != nil {
+		g.close()
+		return nil, err
 	}
 	return g, nil
 }
 
 func (g group) close() {
 	for _, client := range g {
-		client.Close()
+		if client != nil {
+			client.Close()
+		}
 	}
 }
 
