@@ -55,9 +55,11 @@ func (c *Cache[K, V]) holdToOwnTTL(e *local.Entry[V]) {
 
 // schedule sets when reads of a new entry next have work to do.
 func (c *Cache[K, V]) schedule(key K, e *local.Entry[V]) {
-	e.Recheck = clock.Now().Add(c.cfg.LocalTTL)
-	e.QuietUntil(min(e.Recheck, c.dueAt(key, e)))
+	e.QuietUntil(min(clock.Now().Add(c.cfg.LocalTTL), c.dueAt(key, e)))
 }
+
+// recheckAt is when Redis is asked again about a local copy.
+func (c *Cache[K, V]) recheckAt(e *local.Entry[V]) clock.Instant { return e.Stored.Add(c.cfg.LocalTTL) }
 
 // dueAt is when a read of e sets off work to keep it fresh.
 func (c *Cache[K, V]) dueAt(key K, e *local.Entry[V]) clock.Instant {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -114,4 +115,15 @@ func TestLocalHitAllocatesNothing(t *testing.T) {
 		_, _ = c.Get(bg, "absent")
 	})
 	equal(t, "allocations", allocs, 0)
+}
+
+func TestEntriesOfNoMoreUseGiveBackTheirMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCache(t, newDatabase("k", "v"), nil, func(c *config) { c.TTL, c.StaleIfError = time.Second, time.Minute })
+		must(t, c.Warm(bg, "k", "absent"))
+		for _, want := range []int{1, 0} {
+			time.Sleep(50 * time.Second)
+			equal(t, "entries", c.Stats().LocalEntries, want)
+		}
+	})
 }

@@ -163,7 +163,7 @@ func (c *Cache[K, V]) examine(j *job[K, V]) (ended bool) {
 		}
 	default:
 		// Redis has no record, so a local copy that has outlived LocalTTL is not confirmed.
-		if e := j.Backup().Entry; e != nil && now >= e.Recheck && now < e.Fresh {
+		if e := j.Backup().Entry; e != nil && now >= c.recheckAt(e) && now < e.Fresh {
 			return false
 		}
 	}

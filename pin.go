@@ -116,7 +116,7 @@ func (c *Cache[K, V]) duePins() (due []read[K, V], next clock.Instant, pins int)
 	for key, p := range c.pins.all {
 		e := c.local.Peek(key)
 		if e != nil && !c.local.Doubted(e) {
-			if at := min(c.dueAt(key, e), e.Recheck); now < at {
+			if at := min(c.dueAt(key, e), c.recheckAt(e)); now < at {
 				p.rest, p.until, next = 0, 0, min(next, at)
 				continue
 			}

@@ -20,11 +20,14 @@ import (
 //
 // Callers of one key share one load. If ctx ends, Get returns and the load goes on.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
-	e, now := c.local.Value(key), clock.Now()
+	now, e := clock.Now(), c.local.Value(key)
 	if c.local.Quiet(e, now) { // what begin and finish would come to, without their bookkeeping
 		c.count.end(endLocal)
 		c.hot.Note(key)
-		return c.clone(e.Value), nil
+		if c.cfg.Clone == nil {
+			return e.Value, nil // a large V is copied once
+		}
+		return c.cfg.Clone(e.Value), nil
 	}
 	result, err := c.lookup(ctx, key, e, now)
 	return result.Value, err
@@ -168,7 +171,7 @@ func (c *Cache[K, V]) serveCopy(r *read[K, V], now clock.Instant) bool {
 	resting := c.retries.resting(r.key, now) != nil
 	switch {
 	case now < e.Fresh:
-		if now >= e.Recheck && !c.local.Pinned(r.key) && c.canAskRedis(r.id) { // a pin checks on its own
+		if now >= c.recheckAt(e) && !c.local.Pinned(r.key) && c.canAskRedis(r.id) { // a pin checks on its own
 			return false
 		}
 		e.QuietUntil(now.Add(nagEvery))

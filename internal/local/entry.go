@@ -13,13 +13,12 @@ type Entry[V any] struct {
 	// Until quiet, a read has nothing to do but return the value. It is the
 	// earliest of the times below and any at which background work falls due.
 	quiet atomic.Int64
-	epoch uint32
 
-	Size    uint32        // encoded, in bytes
 	Born    clock.Instant // its load began
 	Fresh   clock.Instant // it is fresh until then
-	Recheck clock.Instant // from then, Redis is asked again
+	Stored  clock.Instant // the tier took it; set by Put
 	TTL     time.Duration // what it was given
+	Size    uint32        // encoded, in bytes
 	Absent  bool
 	Lagging bool // its load may have read a replica that lacked the last write
 	Value   V

@@ -22,23 +22,21 @@ const (
 	absentShare = 10   // one not-found is kept for this many values
 	minAbsent   = 1000 // unless the tier itself is smaller
 	entryBytes  = 128  // what an entry weighs beside its value, so that empty ones are bounded too
-
-	// otter reclaims expired entries by a coarse clock, which spares each hit a
-	// second reading of the time. Whether one may be served is not its decision.
-	reclaimTick = time.Second
 )
 
 // A Tier holds entries. Reads take no lock. The caller keeps Put, Drop, Clear,
 // Doubt and Close from running at the same time as each other.
+//
+// otter only bounds the size. Its expiry would cost each entry three words and
+// each hit a second look at the time, and entries carry their own times anyway.
 type Tier[K comparable, V any] struct {
 	cfg     Config
-	clock   *otter.CoarseClock
 	shelves atomic.Pointer[shelves[K, V]] // nil if the tier is off or closed
-	epoch   atomic.Uint32
+	epoch   atomic.Int64                  // entries stored before this instant are doubted
 	pins    pins[K, V]
-	closed  bool
 
-	doubtedAt atomic.Int64
+	lastStored clock.Instant
+	closed     bool
 }
 
 // Not-founds have a shelf of their own, where a flood of them evicts no value.
@@ -50,24 +48,13 @@ type shelves[K comparable, V any] struct {
 func New[K comparable, V any](cfg Config) *Tier[K, V] {
 	t := &Tier[K, V]{cfg: cfg}
 	if cfg.Entries > 0 || cfg.Bytes > 0 {
-		t.clock = otter.NewCoarseClock(reclaimTick)
 		t.shelves.Store(t.newShelves())
 	}
 	return t
 }
 
 func (t *Tier[K, V]) newShelves() *shelves[K, V] {
-	values := otter.Options[K, *Entry[V]]{
-		MaximumSize: t.cfg.Entries,
-		Clock:       t.clock,
-		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[K, *Entry[V]]) time.Duration {
-			until := e.Value.Fresh.Add(2 * reclaimTick)
-			if !e.Value.Absent {
-				until = until.Add(t.cfg.Stale)
-			}
-			return max(until.Sub(clock.Now()), 1)
-		}),
-	}
+	values := otter.Options[K, *Entry[V]]{MaximumSize: t.cfg.Entries}
 	absent, entries := values, t.cfg.Entries
 	if t.cfg.Bytes > 0 {
 		entries = int(min(max(t.cfg.Bytes/entryBytes, 1), math.MaxInt32))
@@ -118,20 +105,18 @@ func (t *Tier[K, V]) Quiet(e *Entry[V], now clock.Instant) bool {
 }
 
 // Doubted reports whether a write to e's key may have gone unheard.
-func (t *Tier[K, V]) Doubted(e *Entry[V]) bool { return e.epoch != t.epoch.Load() }
+func (t *Tier[K, V]) Doubted(e *Entry[V]) bool { return e.Stored < t.DoubtedAt() }
 
-// Doubt makes every entry doubted.
-func (t *Tier[K, V]) Doubt() {
-	t.doubtedAt.Store(int64(clock.Now()))
-	t.epoch.Add(1)
-}
+// Doubt makes every entry doubted, also on a clock too coarse to have moved since the last Put.
+func (t *Tier[K, V]) Doubt() { t.epoch.Store(int64(max(clock.Now(), t.lastStored+1))) }
 
 // DoubtedAt returns when Doubt was last called.
-func (t *Tier[K, V]) DoubtedAt() clock.Instant { return clock.Instant(t.doubtedAt.Load()) }
+func (t *Tier[K, V]) DoubtedAt() clock.Instant { return clock.Instant(t.epoch.Load()) }
 
 // Put stores a new entry, which is not doubted.
 func (t *Tier[K, V]) Put(key K, e *Entry[V]) {
-	e.epoch = t.epoch.Load()
+	e.Stored = max(clock.Now(), t.DoubtedAt())
+	t.lastStored = e.Stored
 	if !t.closed {
 		t.pins.set(key, e)
 	}
@@ -162,7 +147,7 @@ func (t *Tier[K, V]) Drop(key K) {
 func (t *Tier[K, V]) Clear() {
 	t.pins.empty()
 	if t.shelves.Load() != nil {
-		t.replace(t.newShelves())
+		t.shelves.Store(t.newShelves())
 	}
 }
 
@@ -170,16 +155,31 @@ func (t *Tier[K, V]) Clear() {
 func (t *Tier[K, V]) Close() {
 	t.pins.empty()
 	t.closed = true
-	if t.shelves.Load() != nil {
-		t.replace(nil)
-		t.clock.Stop()
-	}
+	t.shelves.Store(nil)
 }
 
-func (t *Tier[K, V]) replace(next *shelves[K, V]) {
-	old := t.shelves.Swap(next)
-	old.values.StopAllGoroutines()
-	old.absent.StopAllGoroutines()
+// Sweep removes the entries that are of no more use. It may run beside anything.
+func (t *Tier[K, V]) Sweep() {
+	s, now := t.shelves.Load(), clock.Now()
+	if s == nil {
+		return
+	}
+	sweep(s.values, now.Add(-t.cfg.Stale))
+	sweep(s.absent, now)
+}
+
+func sweep[K comparable, V any](shelf *otter.Cache[K, *Entry[V]], before clock.Instant) {
+	for key, e := range shelf.All() {
+		if e.Fresh >= before {
+			continue
+		}
+		shelf.ComputeIfPresent(key, func(current *Entry[V]) (*Entry[V], otter.ComputeOp) {
+			if current == e {
+				return nil, otter.InvalidateOp
+			}
+			return current, otter.CancelOp
+		})
+	}
 }
 
 // Len is about how many entries the tier holds.
