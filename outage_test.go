@@ -420,3 +420,21 @@ func TestEmptyRestartDoesNotForgetReplicaLag(t *testing.T) {
 	reads(t, a.cache, "k", "of k")
 	equal(t, "kept only for the lag", r.Client().TTL(bg, recordKey("k")).Val() <= time.Minute, true)
 }
+
+func TestCopyThatARefreshReadBeforeABreakIsUncheckedToo(t *testing.T) {
+	t.Parallel()
+	d, r := newDatabase("k", "v1"), testserver.Redis(t)
+	proxy, o := testserver.Proxy(t, r.Addr()), newOrigin(t, levee.OriginConfig{MaxLoads: 1, Timeout: levee.Off})
+	a := linked(t, r.URL(), d)
+	b := linked(t, proxy.URL(), d, under(o), func(c *config) { c.RefreshAhead = 1 - 1e-9 })
+	reads(t, a.cache, "k", "v1")
+	held := d.hold()
+	start(bg, b.cache, "takes the permit")
+	<-held
+	equal(t, "source", reads(t, b.cache, "k", "v1").Source, levee.FromRedis)
+	proxy.Cut()
+	must(t, a.Invalidate(bg, "k"))
+	proxy.Heal()
+	b.relinks(t, 1)
+	equal(t, "stale", reads(t, b.cache, "k", "v1").Stale, true)
+}

@@ -119,6 +119,8 @@ func (s *slot[K, V]) fence(keepBackups bool) {
 		f.outdated, f.offerEnd = true, 0
 		if !keepBackups {
 			f.backup = Answer[V]{}
+		} else if f.backup.Entry != nil {
+			f.backup.Source = Local // wherever it was read, it is now an unchecked copy
 		}
 		f.signal()
 	})
