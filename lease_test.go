@@ -163,7 +163,7 @@ func TestRedisTrafficGrowsWithKeysNotCallers(t *testing.T) {
 	}
 	equal(t, "loads", d.callCount(), 1000)
 	equal(t, "records", len(r.Client().Keys(bg, recordKey("*")).Val()), 1000)
-	equal(t, "reads of records: one plain and two in scripts for each key", commandCount(t, r, "hmget"), 3000)
+	equal(t, "reads of records: one plain and one in a script for each key", commandCount(t, r, "hmget"), 2000)
 }
 
 func TestOverlappingBatchesLoadEachKeyOnce(t *testing.T) {

@@ -172,7 +172,7 @@ func (c *Cache[K, V]) takeLeases(from caller, jobs []*job[K, V]) (loading []*job
 			j.lease = record.Lease{} // what it loads is never written to Redis
 			loading = append(loading, j)
 		case look.Won:
-			j.lease.Anchor, j.lagEnd = look.Anchor, look.LagEnd
+			j.lease.Anchor, j.lease.New, j.lagEnd = look.Anchor, look.New, look.LagEnd
 			loading = append(loading, j)
 		case !c.arrived(j, e):
 			j.signedUp = j.blocked

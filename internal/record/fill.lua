@@ -2,7 +2,8 @@
 -- instead, and with no field names it leaves that too.
 -- This is the fence: a write removes the token, so a load begun before it stores nothing.
 local token, channel, message = ARGV[1], ARGV[2], ARGV[3]
-local headerField, header, valueField, value, granted = ARGV[4], ARGV[5], ARGV[6], ARGV[7], tonumber(ARGV[8])
+local headerField, header, valueField, value = ARGV[4], ARGV[5], ARGV[6], ARGV[7]
+local granted, expiry = ARGV[8], ARGV[9] -- expiry is given if the lease made the record
 
 local r = redis.call('HMGET', key, 'lease', 'waited', 'lag')
 if not holds(r[1], token) then
@@ -17,9 +18,11 @@ if header == '' then
 else
   redis.call('HDEL', key, 'lease', 'waited')
 end
-if type(stored) == 'number' then
+if type(stored) == 'number' and expiry then
+  redis.call('PEXPIREAT', key, expiry)
+elseif type(stored) == 'number' then
   local _, _, keep = times(header)
-  expire(headerField, math.max(keep, tonumber(r[3] or '0') or 0), granted)
+  expire(headerField, math.max(keep, tonumber(r[3] or '0') or 0), tonumber(granted))
 end
 if r[2] then
   redis.call('PUBLISH', channel, message)

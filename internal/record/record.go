@@ -86,6 +86,7 @@ type Look struct {
 	Leased   bool          // another flight holds the lease
 	LeaseEnd clock.Instant // unless it is renewed
 	Won      bool          // the lease is ours
+	New      bool          // if Won: there was no record
 	LagEnd   clock.Instant // if Won: until when a replica may lack the last write
 }
 
@@ -136,6 +137,7 @@ type Lease struct {
 	Token      string
 	Generation int64
 	Anchor     clock.Anchor // when it was granted
+	New        bool         // it made the record, which so holds no other version
 }
 
 var (
@@ -167,6 +169,8 @@ func Acquired(c *pipe.Call, generation int64) (Look, error) {
 		err = look.take(reply.Text(2), reply.Text(3), generation)
 	case "held":
 		look.Leased, look.LeaseEnd = true, when
+	case "new":
+		look.Won, look.New = true, true
 	case "won":
 		look.Won, look.LagEnd = true, when
 	}
@@ -181,8 +185,12 @@ func (r *Records) Renew(id string, l Lease) *pipe.Call {
 // Fill returns the call that stores v and ends the lease.
 func (r *Records) Fill(id string, l Lease, v Value) *pipe.Call {
 	v.Generation = l.Generation
-	return fillScript.Call(r.names.Record(id), l.Token, r.channel, r.names.Message(wire.Released, id),
-		r.headerField, header(v, l.Anchor), r.valueField, v.Data, int64(l.Anchor.Redis)).Urgent()
+	args := append(make([]any, 0, 9), l.Token, r.channel, r.names.Message(wire.Released, id),
+		r.headerField, header(v, l.Anchor), r.valueField, v.Data, int64(l.Anchor.Redis))
+	if keep := l.Anchor.Stamp(v.Keep); l.New && keep < clock.NeverStamp {
+		args = append(args, int64(keep+999)/1000) // spares the script working it out
+	}
+	return fillScript.Call(r.names.Record(id), args...).Urgent()
 }
 
 // Discard returns the call that ends a lease whose load found something that is
