@@ -5,18 +5,24 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/levee/levee/internal/clock"
 )
 
+// anchorLife is how long one reading of the server's clock serves later pipelines.
+const anchorLife = 10 * time.Millisecond
+
 // exchange returns an error only if the shard as a whole has failed.
 func (s *Shard) exchange(ctx context.Context, b *batch) error {
 	b.anchor.Local = clock.Now()
 	pipeline := pipelineOf(ctx, s.client, b.calls)
 	var now *redis.TimeCmd
-	if slices.ContainsFunc(b.calls, func(c *Call) bool { return c.timed }) {
+	if last := s.anchor.Load(); last != nil && b.anchor.Local.Sub(last.Local) < anchorLife {
+		b.anchor.Redis = last.Stamp(b.anchor.Local) // it errs the same way as a new reading
+	} else if slices.ContainsFunc(b.calls, func(c *Call) bool { return c.timed }) {
 		now = pipeline.Time(ctx)
 	}
 	if _, err := pipeline.Exec(ctx); err != nil {
@@ -27,8 +33,12 @@ func (s *Shard) exchange(ctx context.Context, b *batch) error {
 	if now == nil {
 		return nil
 	}
+	if err := now.Err(); err != nil {
+		return err
+	}
 	b.anchor.Redis = clock.Stamp(now.Val().UnixMicro())
-	return now.Err()
+	s.anchor.Store(new(b.anchor))
+	return nil
 }
 
 // mend sends again the scripts that the server turned away unrun, because it did

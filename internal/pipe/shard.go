@@ -3,7 +3,6 @@ package pipe
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,6 +32,7 @@ type Shard struct {
 	pipe   *Pipe
 	client *redis.Client
 	up     atomic.Bool
+	anchor atomic.Pointer[clock.Anchor] // the last reading of its clock
 
 	mu      sync.Mutex
 	work    sync.Cond
@@ -100,7 +100,11 @@ func (s *Shard) Probe(calls ...*Call) {
 	for _, c := range calls {
 		b.add(c)
 	}
-	go s.send(b, func() {})
+	go func() {
+		w := s.newSender(func() {})
+		defer w.cancel()
+		w.send(b)
+	}()
 }
 
 func (s *Shard) retire() {
@@ -131,47 +135,28 @@ func (s *Shard) enqueue(calls []*Call) {
 // serve sends batches until the shard is retired. Calls gather in the queue
 // while the senders are busy, so batches grow with load and a lone call never waits.
 func (s *Shard) serve() {
-	replace := func() { go s.serve() }
-	for {
-		s.mu.Lock()
-		for len(s.queue.batches) == 0 && !s.retired {
-			s.work.Wait()
-		}
-		if s.retired {
-			s.mu.Unlock()
-			return
-		}
-		b := s.queue.next()
-		s.mu.Unlock()
+	w := s.newSender(func() { go s.serve() })
+	defer w.cancel()
+	for b := s.next(); b != nil; b = s.next() {
 		if clock.Now().Sub(b.made) > maxWaits*s.pipe.timeout {
 			b.finish(errBacklog)
-		} else if !s.send(b, replace) {
+		} else if !w.send(b) {
 			return
 		}
 	}
 }
 
-// send runs b. go-redis cannot be made to return on time, so at the timeout a
-// timer releases the callers and calls abandoned, and send later reports false.
-func (s *Shard) send(b *batch, abandoned func()) bool {
-	ctx, cancel := context.WithCancel(s.pipe.ctx)
-	defer cancel()
-	fail := func(err error) {
-		s.Trip(err) // first, so that the callers' next calls fail at once
-		b.finish(err)
+// next waits for a batch, and returns nil once the shard is retired.
+func (s *Shard) next() *batch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.queue.batches) == 0 && !s.retired {
+		s.work.Wait()
 	}
-	timer := time.AfterFunc(s.pipe.timeout, func() {
-		s.fit(b, s.pipe.timeout)
-		fail(fmt.Errorf("redis did not answer within %v", s.pipe.timeout))
-		cancel()
-		abandoned()
-	})
-	if err := s.exchange(ctx, b); err != nil {
-		fail(err)
+	if s.retired {
+		return nil
 	}
-	b.finish(nil)
-	s.fit(b, clock.Now().Sub(b.anchor.Local))
-	return timer.Stop()
+	return s.queue.next()
 }
 
 func (s *Shard) fit(b *batch, took time.Duration) {
