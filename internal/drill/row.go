@@ -1,6 +1,7 @@
 package drill
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -46,6 +47,9 @@ func summarize(s samples) Row {
 	}
 	slices.Sort(latencies)
 	row.P50, row.P99 = percentile(latencies, 50), percentile(latencies, 99)
+	if len(errorCounts) > 1 {
+		delete(errorCounts, context.DeadlineExceeded.Error()) // it says nothing of the cause
+	}
 	for _, text := range slices.Sorted(maps.Keys(errorCounts)) {
 		if errorCounts[text] > row.TopErrorCount {
 			row.TopError, row.TopErrorCount = text, errorCounts[text]

@@ -72,3 +72,15 @@ func TestAnswersAreJudgedAgainstTheTruth(t *testing.T) {
 		}
 	}
 }
+
+func TestTopErrorIsATimeoutOnlyIfThereIsNoOther(t *testing.T) {
+	timeout := request{Error: "context deadline exceeded"}
+	for want, requests := range map[string][]request{
+		timeout.Error:          {timeout},
+		"too many connections": {timeout, timeout, {Error: "too many connections"}},
+	} {
+		if got := summarize(samples{Requests: requests}).TopError; got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
