@@ -43,6 +43,10 @@ func TestMistakesAreReportedWithLineAndCauseAndNoSecret(t *testing.T) {
 		{add("redis:\n  url: redis://127.0.0.1:1\n  lease_ttl: 2h"), ":11: redis.lease_ttl: is 2h0m0s"},
 		{add("---\ntoken: x"), ":9: a second YAML document"},
 		{add("    rows: a: b"), ":9: not valid YAML"},
+		{swap("    ttl", "   ttl"), ":8: not valid YAML"},
+		{swap("    ttl", "\tttl"), ":8: not valid YAML"},
+		{add("token: *hunter2"), ":9: not valid YAML: no anchor has this name"},
+		{add("    jitter: NaN"), ":9: caches.user.jitter: is NaN; it must be a positive number or off"},
 		{swap("user:", "a/b:"), ":5: caches.a/b: a name is"},
 		{swap("origin: db", "origin: bd"), ":6: caches.user.origin: names no origin; choose from db"},
 		{swap("FROM users", "FROM ${SECRET}"), ":7: caches.user.query: does not prepare: SQL logic error: no such table: ${SECRET}"},
@@ -52,6 +56,8 @@ func TestMistakesAreReportedWithLineAndCauseAndNoSecret(t *testing.T) {
 		{swap("${DB}", "oracle://u:hunter2@127.0.0.1:1/d"), ":3: origins.db.url: must begin with"},
 		{swap("${DB}", "mysql://u:hunter2%@127.0.0.1:1/d"), ":3: origins.db.url: the driver does not accept"},
 		{swap("${DB}", "postgres://u:hunter2@127.0.0.1:x/d"), ":3: origins.db.url: the driver does not accept"},
+		{swap("${DB}", "postgres://localhost:1/hunter2@127.0.0.1:1/d"), ":3: origins.db.url: the driver does not accept"},
+		{swap("${DB}", "mysql://localhost:1/d#hunter2@127.0.0.1:1/d"), ":3: origins.db.url: the driver does not accept"},
 		{swap("${DB}", "sqlite:absent.db"), "absent.db"},
 	} {
 		_, err := tryOpen(t, test.yaml, vars)

@@ -5,7 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"iter"
+	"fmt"
 	"sync"
 	"time"
 
@@ -147,36 +147,33 @@ func (d *database) load(ctx context.Context, query string, args []any, many bool
 	return body, d.dialect.explain(err)
 }
 
-// keys streams the keys that a filter's query lists.
-func (d *database) keys(ctx context.Context, query string) iter.Seq2[string, error] {
-	return func(yield func(string, error) bool) {
-		own := 1
-		if d.inFleet {
-			own = 0 // the scan is a member of the fleet, so the shares have made room
-		}
-		d.fit(own)
-		defer d.fit(-own)
-		time.Sleep(hangUp)
-		defer time.Sleep(hangUp)
+// scan visits the keys that a filter's query lists.
+func (d *database) scan(ctx context.Context, query string, visit func(key string)) error {
+	own := 1
+	if d.inFleet {
+		own = 0 // the scan is a member of the fleet, so the shares have made room
+	}
+	d.fit(own)
+	defer d.fit(-own)
+	time.Sleep(hangUp)
+	defer time.Sleep(hangUp)
 
-		rows, err := d.scans.QueryContext(ctx, query)
-		if err != nil {
-			yield("", err)
-			return
+	rows, err := d.scans.QueryContext(ctx, query)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	if columns, err := rows.Columns(); err == nil && len(columns) != 1 {
+		return fmt.Errorf("filter.query has %d columns; it must have one, the key", len(columns))
+	}
+	for rows.Next() {
+		var key sql.NullString
+		if err := rows.Scan(&key); err != nil {
+			return err
 		}
-		defer rows.Close()
-		for rows.Next() {
-			var key sql.NullString
-			if err := rows.Scan(&key); err != nil {
-				yield("", err)
-				return
-			}
-			if key.Valid && !yield(key.String, nil) {
-				return
-			}
-		}
-		if err := rows.Err(); err != nil {
-			yield("", err)
+		if key.Valid {
+			visit(key.String)
 		}
 	}
+	return rows.Err()
 }

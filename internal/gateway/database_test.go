@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
 	"strings"
@@ -72,6 +73,7 @@ func TestRealServers(t *testing.T) {
 				"values are exact":                  s.testValues,
 				"mistakes are found at start":       s.testMistakes,
 				"the server stops slow loads only":  s.testTimeout,
+				"a scan is not cut off halfway":     s.testAbandonedScan,
 				"pools follow the fleet's shares":   s.testFleet,
 				"a query cannot write to its table": s.testReadOnly,
 			} {
@@ -130,6 +132,22 @@ func (s server) testTimeout(t *testing.T, admin *sql.DB, vars env) {
 	// Had the driver given up first, it would have dropped its connection.
 	if idle, held := d.loads.Stats().Idle, s.connected(t, admin); idle != 1 || held != 1 {
 		t.Errorf("%d connections are idle, and the server has %d", idle, held)
+	}
+}
+
+func (s server) testAbandonedScan(t *testing.T, _ *sql.DB, vars env) {
+	g := start(t, oneCache("SELECT id FROM kinds WHERE id = "+s.key, "", "filter: {query: SELECT id FROM kinds}"), vars)
+	c := g.caches["c"]
+	must(t, c.WaitSynced(t.Context()))
+	given, giveUp := context.WithCancel(t.Context())
+	giveUp()
+	keys := 0
+	for _, err := range c.config.Filter.Keys(given) {
+		must(t, err) // the driver was not told, or it would have left the statement running
+		keys++
+	}
+	if keys != 1 {
+		t.Errorf("%d keys", keys)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
+	miniserver "github.com/alicebob/miniredis/v2/server"
 
 	"github.com/levee/levee/internal/drill/orders"
 )
@@ -47,6 +48,7 @@ func demo(ctx context.Context, opts Options, rows int) error {
 		return err
 	}
 	defer redis.Close()
+	redis.Server().SetPreHook(answerInfo)
 
 	cfg, err := parseConfig(filepath.Join(dir, "demo.yaml"), demoConfig, func(string) (string, bool) { return "redis://" + redis.Addr(), true })
 	if err != nil {
@@ -55,6 +57,14 @@ func demo(ctx context.Context, opts Options, rows int) error {
 	return serve(ctx, cfg, opts, func(ctx context.Context, g *gateway) {
 		demoTraffic(ctx, g.caches[demoCache], table.Users(), redis)
 	})
+}
+
+// answerInfo gives the run_id that miniredis lacks, and that levee would warn of.
+func answerInfo(peer *miniserver.Peer, command string, _ ...string) (answered bool) {
+	if command == "INFO" {
+		peer.WriteBulk("run_id:de30\r\n")
+	}
+	return command == "INFO"
 }
 
 // demoTraffic reads in a slow swell, mostly of a few users, and writes now and then.

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -32,8 +33,16 @@ var errUnusable = errors.New("no value can be made for this key")
 // The parsers' own errors are withheld, because they quote the URL with its password.
 var errURL = errors.New("the driver does not accept this URL; check its port and parameters, and percent-encode its password")
 
+// cutShort matches a URL whose password ends early at one of "/?#". A driver would
+// take its pieces for a host, a database or a parameter, and show them in errors.
+var cutShort = regexp.MustCompile(`^//[^/?#]*(?:#|/[^?]*@|[/?][^=]*@)`)
+
 func newDialect(url, dir string) (dialect, error) {
-	switch scheme, rest, _ := strings.Cut(url, ":"); scheme {
+	scheme, rest, _ := strings.Cut(url, ":")
+	if scheme != "sqlite" && cutShort.MatchString(rest) {
+		return nil, errURL
+	}
+	switch scheme {
 	case "mysql", "mariadb":
 		return newMySQL(url)
 	case "postgres", "postgresql":

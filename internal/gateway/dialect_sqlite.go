@@ -3,13 +3,16 @@ package gateway
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
-	_ "modernc.org/sqlite" // the driver
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
 )
 
 type sqliteDialect struct{ dsn string }
@@ -32,7 +35,8 @@ func newSQLite(file, dir string) (dialect, error) {
 	return sqliteDialect{u.String()}, nil
 }
 
-// open has no server to tell of the timeout. A statement stops when its context ends.
+// open has no server to tell of the timeout. The driver stops a statement whose
+// context ends, though after the first row only between rows.
 func (d sqliteDialect) open(time.Duration) (*sql.DB, error) { return sql.Open("sqlite", d.dsn) }
 
 // parameters offers ever more arguments, as the driver does not tell their number.
@@ -56,4 +60,15 @@ func (sqliteDialect) form(typeName string) form {
 	return asBytes
 }
 
-func (sqliteDialect) explain(err error) error { return err }
+// explain goes by the text of SQLITE_ERROR, which stands both for a function that
+// cannot take a row's value and for a table that has gone.
+func (sqliteDialect) explain(err error) error {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+		switch code := e.Code() & 0xff; {
+		case code == codes.SQLITE_MISMATCH, code == codes.SQLITE_TOOBIG,
+			code == codes.SQLITE_ERROR && !strings.Contains(e.Error(), "no such "):
+			return fmt.Errorf("%w: %w", errUnusable, err)
+		}
+	}
+	return err
+}

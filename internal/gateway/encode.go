@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/levee/levee"
 )
@@ -64,7 +65,11 @@ func encodeRows(rows *sql.Rows, d dialect, many bool) ([]byte, error) {
 		}
 		body = append(body, '{')
 		for i, value := range values {
-			encoded, err := json.Marshal(exact(value, forms[i]))
+			value = exact(value, forms[i])
+			if text, ok := value.(string); ok && !utf8.ValidString(text) { // JSON would change it
+				return nil, fmt.Errorf("%w: column %s is not UTF-8; cast it to a binary type", errUnusable, names[i])
+			}
+			encoded, err := json.Marshal(value)
 			if err != nil {
 				return nil, fmt.Errorf("%w: column %s: %w", errUnusable, names[i], err)
 			}

@@ -17,7 +17,6 @@ import (
 // A gateway is a config at work.
 type gateway struct {
 	log       *slog.Logger
-	src       *source
 	store     *levee.Store // nil without Redis
 	databases map[string]*database
 	caches    map[string]*cache
@@ -36,11 +35,11 @@ type cache struct {
 // open returns a gateway whose queries all prepare, or every mistake that it finds.
 func open(ctx context.Context, cfg *config, log *slog.Logger) (*gateway, error) {
 	background, stop := context.WithCancel(context.Background())
-	g := &gateway{log: log, src: cfg.src, databases: map[string]*database{}, caches: map[string]*cache{}, stop: stop}
+	g := &gateway{log: log, databases: map[string]*database{}, caches: map[string]*cache{}, stop: stop}
 	for _, step := range []func(){
 		func() { g.openStore(cfg) },
 		func() { g.openDatabases(background, cfg) },
-		func() { g.openCaches(ctx, cfg) },
+		func() { g.openCaches(ctx, background, cfg) },
 	} {
 		if len(cfg.src.mistakes) == 0 {
 			step()
@@ -82,7 +81,7 @@ func (g *gateway) openDatabases(background context.Context, cfg *config) {
 	}
 }
 
-func (g *gateway) openCaches(ctx context.Context, cfg *config) {
+func (g *gateway) openCaches(ctx, background context.Context, cfg *config) {
 	// All checks come first, so that they do not queue behind a filter's scan.
 	parameters := make([]int, len(cfg.caches))
 	for i, k := range cfg.caches {
@@ -95,10 +94,21 @@ func (g *gateway) openCaches(ctx context.Context, cfg *config) {
 		d := g.databases[k.origin]
 		k.Store, k.Origin, k.Logger, k.ValidKey = g.store, d.origin, g.log, k.validKey
 		k.Load = func(ctx context.Context, key string) ([]byte, error) {
-			return d.load(ctx, k.query, slices.Repeat([]any{key}, parameters[i]), k.manyRows)
+			body, err := d.load(ctx, k.query, slices.Repeat([]any{key}, parameters[i]), k.manyRows)
+			return body, cfg.src.hide(err)
 		}
 		if k.Filter != nil {
-			k.Filter.Keys = func(ctx context.Context) iter.Seq2[string, error] { return d.keys(ctx, k.keysQuery) }
+			// A server goes on with a statement whose context has ended. So a scan that
+			// the library gives up keeps its permit to its end, unless the gateway closes.
+			k.Filter.Keys = func(context.Context) iter.Seq2[string, error] {
+				return func(yield func(string, error) bool) {
+					wanted := true
+					err := d.scan(background, k.keysQuery, func(key string) { wanted = wanted && yield(key, nil) })
+					if err != nil && wanted {
+						yield("", cfg.src.hide(err))
+					}
+				}
+			}
 		}
 		c, err := levee.New(k.Config)
 		if err != nil {

@@ -60,7 +60,7 @@ func (g *gateway) refusalFor(r *http.Request, c *cache, err error) refusal {
 	if r.Context().Err() == nil {
 		// The error may quote the key, so it goes in an attribute, which slog escapes.
 		c.logFailure.Do(func() {
-			g.log.Warn("levee: a load failed", "cache", c.Name(), "error", g.src.redact(err.Error()))
+			g.log.Warn("levee: a load failed", "cache", c.Name(), "error", err.Error())
 		})
 	}
 	if errors.Is(err, context.DeadlineExceeded) {

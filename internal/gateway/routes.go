@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/levee/levee"
 )
@@ -120,8 +122,8 @@ type batch struct {
 func (g *gateway) readBatch(w http.ResponseWriter, r *http.Request, c *cache) {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	keys := query["key"]
-	if err != nil || len(query) != 1 || len(keys) == 0 || len(keys) > maxBatch {
-		badRequest(fmt.Sprintf("give 1 to %d keys, percent-encoded, as ?key=a&key=b", maxBatch)).write(w)
+	if err != nil || len(query) != 1 || len(keys) == 0 || len(keys) > maxBatch || !utf8.ValidString(strings.Join(keys, " ")) {
+		badRequest(fmt.Sprintf("give 1 to %d keys in percent-encoded UTF-8, as ?key=a&key=b", maxBatch)).write(w)
 		return
 	}
 	slices.Sort(keys)
@@ -133,10 +135,6 @@ func (g *gateway) readBatch(w http.ResponseWriter, r *http.Request, c *cache) {
 		failed = partial.Failed
 	} else if err != nil {
 		g.refusalFor(r, c, err).write(w)
-		return
-	}
-	if len(failed) == len(keys) { // so that what watches statuses sees an outage
-		g.refusalFor(r, c, failed[keys[0]]).write(w)
 		return
 	}
 
@@ -152,6 +150,10 @@ func (g *gateway) readBatch(w http.ResponseWriter, r *http.Request, c *cache) {
 		default:
 			answer.NotFound = append(answer.NotFound, key)
 		}
+	}
+	if len(failed) > 0 && len(answer.Failed) == len(keys) { // so that what watches statuses sees an outage
+		answer.Failed[slices.Min(slices.Collect(maps.Keys(failed)))].write(w)
+		return
 	}
 	beginJSON(w)
 	_ = json.NewEncoder(w).Encode(answer)

@@ -76,8 +76,9 @@ func TestBatchAccountsForEveryKey(t *testing.T) {
 		`{"values":{"u1":{"name":"Ada"},"u2":{"name":"Bo"}},"not_found":["u9"],"failed":{"":{"status":400,`)
 	s.expect(t, "GET /v1/user?key=u1&key=twice", 200, `"failed":{"twice":{"status":502,`)
 	s.expect(t, "GET /v1/user?key=twice", 502, "origin_failed")
+	s.expect(t, "GET /v1/user?key=twice&key=", 502, "origin_failed")
 	s.expect(t, "GET /v1/user?"+strings.Repeat("key=u1&", maxBatch), 200, "Ada")
-	for _, query := range []string{"", "?keys=u1", "?key=u1&key=%", "?" + strings.Repeat("key=u1&", maxBatch+1)} {
+	for _, query := range []string{"", "?keys=u1", "?key=u1&key=%", "?key=%FF", "?" + strings.Repeat("key=u1&", maxBatch+1)} {
 		s.expect(t, "GET /v1/user"+query, 400, "1 to 100 keys")
 	}
 }
@@ -99,6 +100,38 @@ func TestFailuresGiveAwayNoSQL(t *testing.T) {
 	execute(t, db, "DROP TABLE users")
 	if w := s.do("GET /v1/user/u1"); w.Code != 502 || strings.Contains(w.Body.String(), "users") {
 		t.Errorf("%d %s", w.Code, w.Body)
+	}
+}
+
+func TestOneKeysDataDoesNotCountAgainstTheDatabase(t *testing.T) {
+	db, vars := users(t)
+	execute(t, db, "INSERT INTO users VALUES ('latin', CAST(x'636166e9' AS TEXT))")
+	for key, column := range map[string]string{"u1": "json(name)", "latin": "name"} {
+		s := start(t, strings.Replace(usersConfig, "name", column, 1), vars)
+		s.expect(t, "GET /v1/user/"+key, 502, "origin_failed")
+		if n := s.databases["db"].origin.Stats().Failures; n != 0 {
+			t.Errorf("%s: the breaker counted %d failures", column, n)
+		}
+	}
+}
+
+func TestTheDashboardShowsNoVariablesValue(t *testing.T) {
+	db, vars := users(t)
+	vars["TABLE"] = "users"
+	s := start(t, strings.Replace(usersConfig, "FROM users", "FROM ${TABLE}", 1), vars)
+	execute(t, db, "DROP TABLE users")
+	s.expect(t, "GET /v1/user/u1", 502, "origin_failed")
+	s.expect(t, "GET /dashboard/?format=json", 200, "no such table: ${TABLE}")
+	if n := s.databases["db"].origin.Stats().Failures; n != 1 {
+		t.Errorf("the breaker counted %d failures for a table that has gone", n)
+	}
+}
+
+func TestAFilterQueryWithTwoColumnsIsNamed(t *testing.T) {
+	_, vars := users(t)
+	s := start(t, usersConfig+"    filter:\n      query: SELECT * FROM users", vars)
+	if err := s.databases["db"].scan(t.Context(), s.caches["user"].config.keysQuery, nil); err == nil || !strings.Contains(err.Error(), "has 2 columns") {
+		t.Error(err)
 	}
 }
 

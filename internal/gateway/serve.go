@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -22,6 +23,9 @@ const (
 	// allow, and ends before the 30 s after which supervisors tend to kill.
 	drainTimeout = 20 * time.Second
 )
+
+// ErrNotDrained means that the gateway stopped by cutting off requests.
+var ErrNotDrained = errors.New("requests were still running")
 
 // Options are what the command line says.
 type Options struct {
@@ -82,7 +86,7 @@ func serve(ctx context.Context, cfg *config, opts Options, beside func(context.C
 	draining, stop := context.WithTimeout(context.Background(), drainTimeout)
 	defer stop()
 	if err := server.Shutdown(draining); err != nil {
-		return fmt.Errorf("requests were still running after %v: %w", drainTimeout, err)
+		return fmt.Errorf("%w after %v: %w", ErrNotDrained, drainTimeout, err)
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -32,15 +32,20 @@ type mistake struct {
 	unset bool // it is only that a variable is missing here
 }
 
-var yamlErrorLine = regexp.MustCompile(`^(?:yaml: )?line (\d+): `)
-
 // yamlError puts the parser's line where editors look for it.
 func (s *source) yamlError(err error) error {
-	text := err.Error()
-	if yamlErrorLine.MatchString(text) {
-		return errors.New(s.name + yamlErrorLine.ReplaceAllString(text, ":$1: not valid YAML: "))
+	e, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		return fmt.Errorf("%s: not valid YAML: %w", s.name, err)
 	}
-	return fmt.Errorf("%s: not valid YAML: %s", s.name, strings.TrimPrefix(text, "yaml: "))
+	cause := e.Message
+	if strings.HasPrefix(cause, "unknown anchor") { // its name may be a token that begins with *
+		cause = "no anchor has this name; put a value that begins with * in quotes"
+	}
+	if from := e.ContextMark.Line; from > 0 && from != e.Mark.Line {
+		cause += fmt.Sprintf(", %s from line %d", e.ContextMsg, from)
+	}
+	return fmt.Errorf("%s:%d: not valid YAML: %s", s.name, max(e.Mark.Line, 1), cause)
 }
 
 // document returns the file's one YAML document.
@@ -86,6 +91,7 @@ var (
 	libraryField = regexp.MustCompile(`^levee: \w*Config\.([\w.]+) (.*)`)
 	wordBoundary = regexp.MustCompile(`([a-z])([A-Z])`)
 	libraryWords = strings.NewReplacer(
+		"positive, zero for the default, or Off", "a positive number or off",
 		"Off", "off", "Forever", "forever", "LocalSize", "local_size", "TTL", "ttl", " (is a unit such as time.Second missing?)", "")
 )
 
@@ -119,6 +125,22 @@ func (s *source) redact(text string) string {
 	}
 	return strings.NewReplacer(pairs...).Replace(text)
 }
+
+// hide is redact for an error that goes on to the library's logs and stats.
+func (s *source) hide(err error) error {
+	if err == nil {
+		return nil
+	}
+	return redacted{err, s}
+}
+
+type redacted struct {
+	err error
+	src *source
+}
+
+func (r redacted) Error() string { return r.src.redact(r.err.Error()) }
+func (r redacted) Unwrap() error { return r.err }
 
 // err returns every mistake, one a line, in the order of the file.
 func (s *source) err() error {
