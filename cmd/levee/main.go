@@ -4,15 +4,19 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
+
+	"github.com/levee/levee/internal/gateway"
 )
 
 // exitInterrupted is what shells report for Ctrl-C.
@@ -27,7 +31,11 @@ func main() { os.Exit(run()) }
 func run() int {
 	logging.Disable() // go-redis would report every failed dial of an outage
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	stoppers := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		stoppers = append(stoppers, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), stoppers...)
 	defer stop()
 	// A second Ctrl-C does not wait for the clean-up.
 	context.AfterFunc(ctx, func() { time.AfterFunc(signalEcho, stop) })
@@ -38,14 +46,19 @@ func run() int {
 
 	root := &cobra.Command{
 		Use:           "levee",
-		Short:         "Reproduce cache failures, and see what protects a database from them",
+		Short:         "Drill, serve and inspect caches that keep a database within its load budget",
 		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+		// The error of a mistyped flag, such as -redis=URL, quotes the whole argument.
+		text, _, cut := strings.Cut(err.Error(), "://")
+		if cut {
+			text += "://..."
+		}
+		return fmt.Errorf("%s; see %s --help", text, cmd.CommandPath())
 	})
 	root.AddCommand(drillCommand(), workerCommand(), serveCommand())
 	root.AddCommand(operatorCommands()...)
@@ -57,7 +70,7 @@ func run() int {
 	switch {
 	case err == nil: // also after a signal, which is how a server is meant to end
 		return 0
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !errors.Is(err, gateway.ErrNotDrained):
 		return exitInterrupted
 	}
 	return 1

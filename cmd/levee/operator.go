@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -33,15 +32,6 @@ func targetFlags(cmd *cobra.Command) func(cache string) (_ operator.Target, lag 
 	file := cmd.Flags().String("config", "", "take both from this `FILE` of levee serve")
 	cmd.MarkFlagsMutuallyExclusive("config", "redis")
 	cmd.MarkFlagsMutuallyExclusive("config", "prefix")
-
-	// The error of a mistyped flag, such as -redis=URL, quotes the whole argument.
-	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		text, _, cut := strings.Cut(err.Error(), "://")
-		if cut {
-			text += "://..."
-		}
-		return fmt.Errorf("%s; see %s --help", text, cmd.CommandPath())
-	})
 
 	return func(cache string) (operator.Target, time.Duration, error) {
 		t := operator.Target{URL: *url, Prefix: cmp.Or(*prefix, "levee"), Cache: cache, Patience: operatorPatience}

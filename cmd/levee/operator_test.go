@@ -63,6 +63,7 @@ caches: {orders: {origin: shop, query: "SELECT ?", ttl: 1m, replica_lag: 1h}}`),
 		{`inspect orders`, "one key", 1},
 
 		{`inspect orders k -redis=` + url, "unknown shorthand", 1},
+		{`drill -db=` + url, "unknown shorthand", 1},
 		{`inspect ` + url + ` k`, "--redis", 1},
 		{`inspect orders k --redis redis://ops:hunter3@` + server.Addr(), "WRONGPASS", 1},
 		{`inspect orders k --redis redis://ops:hunter/2@` + server.Addr(), "percent-encoded", 1},

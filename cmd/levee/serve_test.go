@@ -52,3 +52,22 @@ func TestServeTakesItsTokenFromTheEnvironmentAndEndsCleanlyOnSIGTERM(t *testing.
 	must(t, cmd.Process.Signal(syscall.SIGTERM))
 	must(t, cmd.Wait())
 }
+
+func TestServeOutlivesItsTerminalUnderNohup(t *testing.T) {
+	cmd := command(t, "serve", "--config", serveConfig(t, "1m"), "--listen", "127.0.0.1:0")
+	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `trap '' HUP; exec "$@"`, "sh"}, cmd.Args...)
+	stdout, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	line, err := bufio.NewReader(stdout).ReadString('\n')
+	must(t, err)
+	must(t, cmd.Process.Signal(syscall.SIGHUP))
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	for range 50 {
+		response, err := client.Get(strings.TrimSpace(strings.TrimPrefix(line, "Listening on ")) + "/healthz")
+		must(t, err)
+		response.Body.Close()
+	}
+	must(t, cmd.Process.Signal(syscall.SIGTERM))
+	must(t, cmd.Wait())
+}
