@@ -17,6 +17,11 @@ const schema = `CREATE TABLE IF NOT EXISTS products (
 	price_cents BIGINT NOT NULL
 )`
 
+// selectProduct has the server stop it before the origin's Timeout gives its permit to
+// the next load. MariaDB reads the first comment, and MySQL the second.
+const selectProduct = `/*M! SET STATEMENT max_statement_time = 2.5 FOR */
+	SELECT /*+ MAX_EXECUTION_TIME(2500) */ name, price_cents FROM products WHERE id = ?`
+
 type product struct {
 	Name       string `json:"name"`
 	PriceCents int64  `json:"price_cents"`
@@ -49,7 +54,7 @@ func newCatalogue(db *sql.DB, store *levee.Store, origin *levee.Origin, log *slo
 
 // load needs no case for a missing row: levee takes sql.ErrNoRows for a not-found.
 func (c *catalogue) load(ctx context.Context, id int64) (p product, err error) {
-	err = c.db.QueryRowContext(ctx, "SELECT name, price_cents FROM products WHERE id = ?", id).Scan(&p.Name, &p.PriceCents)
+	err = c.db.QueryRowContext(ctx, selectProduct, id).Scan(&p.Name, &p.PriceCents)
 	return p, err
 }
 
