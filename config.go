@@ -61,12 +61,12 @@ type Config[K comparable, V any] struct {
 	ReplicaLag time.Duration
 
 	// LocalSize is the most values in the local tier. The default is 100,000.
-	// Not-founds are kept apart, up to a tenth as many.
+	// Not-founds are kept apart, up to a tenth as many. With Off there is no tier.
 	LocalSize int
 	// LocalBytes bounds the local tier by the encoded size of its values instead.
 	LocalBytes int64
 	// LocalTTL is how long a local copy is used before Redis is asked again.
-	// The default is one minute.
+	// The default is one minute. With Off, it is used until the value expires.
 	LocalTTL time.Duration
 
 	// ValidKey refuses keys that cannot exist, before they cost anything.

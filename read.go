@@ -15,8 +15,9 @@ import (
 )
 
 // Get returns the key's value, and loads it if no tier has it. The error is
-// [ErrNotFound], [ErrInvalidKey], [ErrOverloaded], [ErrClosed], the context's, or
-// the loader's, here or in the process that loaded the key. It is never Redis's.
+// [ErrNotFound], [ErrInvalidKey], [ErrOverloaded], [ErrClosed], the context's, the
+// loader's, or one that says that the load has failed twice in other processes.
+// It is never Redis's.
 //
 // Callers of one key share one load. If ctx ends, Get returns and the load goes on.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
