@@ -90,13 +90,7 @@ func (p *pins[K]) wake() {
 // keepPins starts the ordinary refresh of each pinned key that is due. Every process
 // that pins it does so, and the lease picks one to load it.
 func (c *Cache[K, V]) keepPins() {
-	for {
-		due, next, pins := c.duePins()
-		c.fly(c.ctx, due)
-		// A pass looks at every pin, so the more there are, the more each pass gathers.
-		if !c.sleep(5*time.Millisecond + time.Duration(pins)*10*time.Microsecond) {
-			return
-		}
+	for next := clock.Never; ; { // a pass before any news would split the batch of the first Pin
 		var timer <-chan time.Time
 		if next != clock.Never {
 			timer = time.After(next.Sub(clock.Now()))
@@ -105,6 +99,14 @@ func (c *Cache[K, V]) keepPins() {
 		case <-timer:
 		case <-c.pins.news:
 		case <-c.ctx.Done():
+			return
+		}
+		due, at, pins := c.duePins()
+		c.fly(c.ctx, due)
+		next = at
+		// A pass looks at every pin, so the more there are, the more each pass gathers.
+		if !c.sleep(5*time.Millisecond + time.Duration(pins)*10*time.Microsecond) {
+			return
 		}
 	}
 }
