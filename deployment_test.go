@@ -1,6 +1,7 @@
 package levee_test
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -108,6 +109,12 @@ func TestClusterTakesEveryCallAcrossSlots(t *testing.T) {
 			comesToRead(t, b, key, fmt.Sprint(round))
 		}
 	}
+	for _, warm := range []func(context.Context, ...string) error{a.Warm, a.Pin} {
+		must(t, a.Invalidate(bg, keys...))
+		must(t, warm(bg, keys...))
+		equal(t, "a record that was warmed", g.Owner(recordKey("}{")).Client().Exists(bg, recordKey("}{")).Val(), 1)
+	}
+	must(t, b.WarmHot(bg))
 	for _, node := range g.Nodes() {
 		if info := node.Client().Info(bg, "errorstats").Val(); strings.Contains(info, "CROSSSLOT") {
 			t.Error(info)

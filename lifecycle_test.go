@@ -47,6 +47,22 @@ func TestMemoryLevelsOff(t *testing.T) {
 	equal(t, "loads", c.Stats().Loads, 200_000)
 }
 
+func TestLoadsStopWhenReadsDo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDatabase("k0", "v", "k1", "v")
+		c := newCache(t, d, nil, func(c *config) { c.TTL, c.RefreshAhead, c.StaleWhileRevalidate = time.Second, 0.5, time.Minute })
+		for range 30 {
+			_, err := c.GetMany(bg, numbered("k", 4))
+			must(t, err)
+			time.Sleep(100 * time.Millisecond)
+		}
+		busy := d.callCount()
+		time.Sleep(10 * time.Minute)
+		equal(t, "loads while idle", d.callCount()-busy, 0)
+		equal(t, "entries", c.Stats().LocalEntries, 0)
+	})
+}
+
 func TestLocalBytesBoundsTheTier(t *testing.T) {
 	c := open(t, levee.Config[int, string]{Name: "c", TTL: time.Hour, LocalBytes: 100_000,
 		Load: func(context.Context, int) (string, error) { return strings.Repeat("x", 10_000), nil }})
@@ -72,6 +88,9 @@ func TestCloseUnderLoad(t *testing.T) {
 		func(key string) error { _, err := c.GetMany(bg, []string{key, key + "'"}); return err },
 		func(key string) error { return c.Set(bg, "set"+key, "v") },
 		func(key string) error { return c.Invalidate(bg, "set"+key) },
+		func(key string) error { return c.Warm(bg, key) },
+		func(key string) error { defer c.Unpin(key); return c.Pin(bg, key) },
+		func(string) error { _ = c.HotKeys(5); return c.WarmHot(bg) },
 		func(string) error { time.Sleep(10 * time.Millisecond); return c.InvalidateAll(bg) },
 		func(string) error { time.Sleep(time.Millisecond); _ = c.Stats(); return c.WaitSynced(bg) },
 	}
