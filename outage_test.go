@@ -118,13 +118,13 @@ func TestWriteThatMissesRedisIsDeferredAndSentLater(t *testing.T) {
 			d.put("k", "v2")
 			wantErr(t, write(a.cache), levee.ErrDeferred)
 			reads(t, a.cache, "k", "v2")
-			equal(t, "deferred", a.store.Stats().Deferred, 1)
+			equal(t, "deferred", a.store.Stats().PendingWrites, 1)
 			wantErr(t, a.store.Flush(within(t, 50*time.Millisecond)), context.DeadlineExceeded)
 
 			proxy.Heal()
 			eventually(t, "the write is sent", func() bool {
 				reads(t, a.cache, "k", "v2") // also while Redis is back and still has v1
-				return a.store.Stats().Deferred == 0
+				return a.store.Stats().PendingWrites == 0
 			})
 			comesToRead(t, b.cache, "k", "v2")
 		})
@@ -139,7 +139,7 @@ func TestFullDeferredQueueBecomesInvalidateAll(t *testing.T) {
 	proxy.Cut()
 	d.put("k", "v2")
 	wantErr(t, a.Invalidate(bg, append([]string{"k"}, numbered("other", link.MaxDeferred)...)...), levee.ErrDeferred)
-	equal(t, "deferred", a.store.Stats().Deferred, 1)
+	equal(t, "deferred", a.store.Stats().PendingWrites, 1)
 	proxy.Heal()
 	comesToRead(t, b.cache, "k", "v2")
 }

@@ -150,8 +150,8 @@ type StoreStats struct {
 	Linked bool
 	// Shards is the number of Redis masters, and ShardsDown of those whose breaker is open.
 	Shards, ShardsDown int
-	// Deferred is the number of writes that wait for Redis now.
-	Deferred int
+	// PendingWrites is the number of deferred writes that wait for Redis now.
+	PendingWrites int
 
 	// Outages counts the times that a shard has gone down.
 	Outages uint64
@@ -163,11 +163,11 @@ type StoreStats struct {
 func (s *Store) Stats() StoreStats {
 	shards, _ := s.pipe.Shards()
 	stats := StoreStats{
-		Linked:   s.link.Linked(),
-		Shards:   len(shards),
-		Deferred: s.link.Deferred(),
-		Outages:  s.pipe.Trips(),
-		Relinks:  max(s.link.Epoch(), 1) - 1,
+		Linked:        s.link.Linked(),
+		Shards:        len(shards),
+		PendingWrites: s.link.Deferred(),
+		Outages:       s.pipe.Trips(),
+		Relinks:       max(s.link.Epoch(), 1) - 1,
 	}
 	for _, shard := range shards {
 		if !shard.Up() {

@@ -18,20 +18,20 @@ type cacheReport struct {
 	Reads           reads         `json:"reads"`
 	Coalesced       uint64        `json:"coalesced"`
 	Loads           uint64        `json:"loads"`
-	LoadErrors      uint64        `json:"loadErrors"`
-	BackgroundLoads uint64        `json:"backgroundLoads"`
+	LoadErrors      uint64        `json:"load_errors"`
+	BackgroundLoads uint64        `json:"background_loads"`
 	Running         int           `json:"running"`
-	PeakRunning     int           `json:"peakRunning"`
-	LoadTimes       []bucket      `json:"loadTimes"`
-	LoadSumMs       float64       `json:"loadSumMs"`
-	SlowestMs       float64       `json:"slowestMs"`
-	LastError       *lastError    `json:"lastError"`
+	PeakRunning     int           `json:"peak_running"`
+	LoadTimes       []bucket      `json:"load_times"`
+	LoadSumMs       float64       `json:"load_sum_ms"`
+	SlowestMs       float64       `json:"slowest_ms"`
+	LastError       *lastError    `json:"last_error"`
 	Writes          uint64        `json:"writes"`
-	DeferredWrites  uint64        `json:"deferredWrites"`
-	LocalEntries    int           `json:"localEntries"`
+	DeferredWrites  uint64        `json:"deferred_writes"`
+	LocalEntries    int           `json:"local_entries"`
 	Pins            int           `json:"pins"`
 	Filter          *filterReport `json:"filter"`
-	HotKeys         []hotKey      `json:"hotKeys"`
+	HotKeys         []hotKey      `json:"hot_keys"`
 	History         []cacheSample `json:"history"`
 }
 
@@ -59,7 +59,7 @@ func readsBetween(a, b levee.Stats) reads {
 }
 
 type bucket struct {
-	UpToMs *float64 `json:"upToMs"` // nil for the last
+	UpToMs *float64 `json:"up_to_ms"` // nil for the last
 	Count  uint64   `json:"count"`
 }
 
@@ -74,14 +74,14 @@ type hotKey struct {
 }
 
 type filterReport struct {
-	InUse             bool    `json:"inUse"`
+	InUse             bool    `json:"in_use"`
 	Bytes             int     `json:"bytes"`
 	Fill              float64 `json:"fill"`
-	FalsePositiveRate float64 `json:"falsePositiveRate"`
-	AgeMs             int64   `json:"ageMs"`
+	FalsePositiveRate float64 `json:"false_positive_rate"`
+	AgeMs             int64   `json:"age_ms"`
 	Scans             uint64  `json:"scans"`
-	FailedScans       uint64  `json:"failedScans"`
-	AuditMisses       uint64  `json:"auditMisses"`
+	FailedScans       uint64  `json:"failed_scans"`
+	AuditMisses       uint64  `json:"audit_misses"`
 }
 
 type cacheSample struct {

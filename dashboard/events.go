@@ -12,9 +12,9 @@ const (
 type eventKind string
 
 const (
-	redisDown   eventKind = "redisDown"
-	linkLost    eventKind = "linkLost"
-	breakerOpen eventKind = "breakerOpen"
+	redisDown   eventKind = "redis_down"
+	linkLost    eventKind = "link_lost"
+	breakerOpen eventKind = "breaker_open"
 )
 
 // An event is a stretch of time in which something was wrong.

@@ -97,5 +97,5 @@ func TestEachThingIsShownOnceUnderANameOfItsOwn(t *testing.T) {
 	for _, origin := range read(t, d).Origins {
 		names = append(names, origin.Name)
 	}
-	equal(t, "names", strings.Join(names, ", "), "origin, origin (2)")
+	equal(t, "names", strings.Join(names, ", "), "default, default (2)")
 }

@@ -10,19 +10,19 @@ type originReport struct {
 	Name            string         `json:"name"`
 	Limit           int            `json:"limit"`
 	Running         int            `json:"running"`
-	PeakRunning     int            `json:"peakRunning"`
+	PeakRunning     int            `json:"peak_running"`
 	Queued          int            `json:"queued"`
-	PeakQueued      int            `json:"peakQueued"`
-	FleetLimit      int            `json:"fleetLimit"`
+	PeakQueued      int            `json:"peak_queued"`
+	FleetLimit      int            `json:"fleet_limit"`
 	Processes       int            `json:"processes"`
-	BreakerOpen     bool           `json:"breakerOpen"`
-	BreakerOpenings uint64         `json:"breakerOpenings"`
+	BreakerOpen     bool           `json:"breaker_open"`
+	BreakerOpenings uint64         `json:"breaker_openings"`
 	Loads           uint64         `json:"loads"`
 	Failures        uint64         `json:"failures"`
 	Timeouts        uint64         `json:"timeouts"`
-	ShedQueueFull   uint64         `json:"shedQueueFull"`
-	ShedWaited      uint64         `json:"shedWaited"`
-	ShedBreakerOpen uint64         `json:"shedBreakerOpen"`
+	ShedQueueFull   uint64         `json:"shed_queue_full"`
+	ShedWaited      uint64         `json:"shed_waited"`
+	ShedBreakerOpen uint64         `json:"shed_breaker_open"`
 	History         []originSample `json:"history"`
 }
 
@@ -47,7 +47,7 @@ type originWatch struct {
 
 func watchOrigin(origin *levee.Origin, now instant) *originWatch {
 	return &originWatch{
-		identity: identity{cmp.Or(origin.Name(), "origin"), origin},
+		identity: identity{cmp.Or(origin.Name(), "default"), origin},
 		origin:   origin, last: origin.Stats(), history: history[originSample]{upTo: now},
 	}
 }

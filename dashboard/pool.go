@@ -7,23 +7,23 @@ import (
 
 type poolReport struct {
 	Name      string       `json:"name"`
-	MaxOpen   int          `json:"maxOpen"`
+	MaxOpen   int          `json:"max_open"`
 	Open      int          `json:"open"`
-	InUse     int          `json:"inUse"`
+	InUse     int          `json:"in_use"`
 	Idle      int          `json:"idle"`
-	PeakOpen  int          `json:"peakOpen"`
-	PeakInUse int          `json:"peakInUse"`
+	PeakOpen  int          `json:"peak_open"`
+	PeakInUse int          `json:"peak_in_use"`
 	Waits     int64        `json:"waits"`
-	WaitedMs  float64      `json:"waitedMs"`
+	WaitedMs  float64      `json:"waited_ms"`
 	History   []poolSample `json:"history"`
 }
 
 // A poolSample has the highest of each gauge in its span, and the waits that began in it.
 type poolSample struct {
 	span
-	MaxOpen int   `json:"maxOpen"`
+	MaxOpen int   `json:"max_open"`
 	Open    int   `json:"open"`
-	InUse   int   `json:"inUse"`
+	InUse   int   `json:"in_use"`
 	Waits   int64 `json:"waits"`
 }
 

@@ -5,7 +5,7 @@ type report struct {
 	Title    string         `json:"title"`
 	Started  instant        `json:"started"`
 	Now      instant        `json:"now"`
-	HideKeys bool           `json:"hideKeys"`
+	HideKeys bool           `json:"hide_keys"`
 	Store    *storeReport   `json:"store"`
 	Origins  []originReport `json:"origins"`
 	Pools    []poolReport   `json:"pools"`

@@ -6,26 +6,26 @@ import "github.com/levee/levee"
 const linkGrace instant = 3000
 
 type storeReport struct {
-	Linked     bool          `json:"linked"`
-	Shards     int           `json:"shards"`
-	ShardsDown int           `json:"shardsDown"`
-	Deferred   int           `json:"deferred"`
-	Outages    uint64        `json:"outages"`
-	Relinks    uint64        `json:"relinks"`
-	History    []storeSample `json:"history"`
+	Linked        bool          `json:"linked"`
+	Shards        int           `json:"shards"`
+	ShardsDown    int           `json:"shards_down"`
+	PendingWrites int           `json:"pending_writes"`
+	Outages       uint64        `json:"outages"`
+	Relinks       uint64        `json:"relinks"`
+	History       []storeSample `json:"history"`
 }
 
 type storeSample struct {
 	span
-	Deferred int `json:"deferred"` // the most seen
+	PendingWrites int `json:"pending_writes"` // the most seen
 }
 
 type storeWatch struct {
-	store        *levee.Store
-	last         levee.StoreStats
-	linkDue      instant
-	peakDeferred int
-	history      history[storeSample]
+	store       *levee.Store
+	last        levee.StoreStats
+	linkDue     instant
+	peakPending int
+	history     history[storeSample]
 }
 
 func watchStore(store *levee.Store, now instant) *storeWatch {
@@ -40,21 +40,21 @@ func (w *storeWatch) poll(now instant, events *eventLog) {
 	// The counters tell of a break that began and ended between two polls.
 	events.note(now, redisDown, "", s.ShardsDown > 0 || s.Outages > w.last.Outages)
 	events.note(now, linkLost, "", !s.Linked && now >= w.linkDue || s.Relinks > w.last.Relinks)
-	w.peakDeferred = max(w.peakDeferred, s.Deferred)
+	w.peakPending = max(w.peakPending, s.PendingWrites)
 	w.last = s
 }
 
 func (w *storeWatch) sample(now instant) {
 	if span, ok := w.history.until(now); ok {
-		w.history.add(storeSample{span, w.peakDeferred})
-		w.peakDeferred = 0
+		w.history.add(storeSample{span, w.peakPending})
+		w.peakPending = 0
 	}
 }
 
 func (w *storeWatch) report(since instant) *storeReport {
 	s := w.store.Stats()
 	return &storeReport{
-		Linked: s.Linked, Shards: s.Shards, ShardsDown: s.ShardsDown, Deferred: s.Deferred,
+		Linked: s.Linked, Shards: s.Shards, ShardsDown: s.ShardsDown, PendingWrites: s.PendingWrites,
 		Outages: s.Outages, Relinks: s.Relinks, History: w.history.since(since),
 	}
 }

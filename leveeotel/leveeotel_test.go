@@ -37,7 +37,7 @@ func must(t *testing.T, err error) {
 
 type config = levee.Config[string, string]
 
-func instrumented(t *testing.T, cfg config, with leveeotel.LoadConfig) *levee.Cache[string, string] {
+func instrumented(t *testing.T, cfg config, with leveeotel.InstrumentConfig) *levee.Cache[string, string] {
 	cfg.Name, cfg.TTL = "users\xff", time.Hour
 	cfg, err := leveeotel.Instrument(cfg, with)
 	must(t, err)
@@ -75,7 +75,7 @@ func TestEveryMetricIsReportedAsItsKindUntilUnregistered(t *testing.T) {
 	must(t, err)
 	t.Cleanup(func() { db.Close() })
 	c := instrumented(t, config{Origin: db, Load: func(context.Context, string) (string, error) { return "v", nil }},
-		leveeotel.LoadConfig{MeterProvider: provider})
+		leveeotel.InstrumentConfig{MeterProvider: provider})
 	registration, err := leveeotel.Register(leveeotel.Config{
 		Store: store, Origins: []*levee.Origin{db}, Caches: []leveeotel.Cache{c, withFilter{}}, MeterProvider: provider,
 	})
@@ -160,7 +160,7 @@ func TestSharedLoadHasOneSpanLinkedWithItsStarter(t *testing.T) {
 				<-release
 				return ctx.Value(tenant{}).(string), nil
 			},
-		}, leveeotel.LoadConfig{TracerProvider: provider})
+		}, leveeotel.InstrumentConfig{TracerProvider: provider})
 
 		var callers sync.WaitGroup
 		for _, name := range []string{"first", "second"} {
@@ -205,7 +205,7 @@ func TestSpanSaysHowALoadEndedAndHasAKeyOnlyOnRequest(t *testing.T) {
 		for _, recordKeys := range []bool{false, true} {
 			spans, provider := recording()
 			c := instrumented(t, config{Load: func(_ context.Context, key string) (string, error) { return "", fail(key) }},
-				leveeotel.LoadConfig{TracerProvider: provider, RecordKeys: recordKeys})
+				leveeotel.InstrumentConfig{TracerProvider: provider, RecordKeys: recordKeys})
 			if _, err := c.Get(t.Context(), "secret"); err == nil {
 				t.Fatal("the error was lost")
 			}
@@ -224,7 +224,7 @@ func TestBatchHasOneSpanAndABoundedListOfKeys(t *testing.T) {
 	spans, provider := recording()
 	c := instrumented(t, config{LoadMany: func(_ context.Context, keys []string) (map[string]string, error) {
 		return map[string]string{keys[0]: "v"}, nil
-	}}, leveeotel.LoadConfig{TracerProvider: provider, RecordKeys: true})
+	}}, leveeotel.InstrumentConfig{TracerProvider: provider, RecordKeys: true})
 	values, err := c.GetMany(t.Context(), strings.Split("abcdefghijklmnopqrst", ""))
 	must(t, err)
 	ended := spans.Ended()

@@ -18,8 +18,8 @@ import (
 	"github.com/levee/levee/internal/metrics"
 )
 
-// LoadConfig sets up [Instrument].
-type LoadConfig struct {
+// InstrumentConfig sets up [Instrument].
+type InstrumentConfig struct {
 	// TracerProvider and MeterProvider are the global ones by default.
 	TracerProvider trace.TracerProvider
 	MeterProvider  metric.MeterProvider
@@ -36,7 +36,7 @@ const maxRecordedKeys = 16
 // A load serves many callers and may outlast them all, so its span begins a trace of
 // its own. That span and the span of the caller who started the load link to each
 // other. A caller who joins the load later has no link.
-func Instrument[K comparable, V any](cfg levee.Config[K, V], with LoadConfig) (levee.Config[K, V], error) {
+func Instrument[K comparable, V any](cfg levee.Config[K, V], with InstrumentConfig) (levee.Config[K, V], error) {
 	l, err := newLoads[K](cfg.Name, with)
 	if err != nil {
 		return cfg, fmt.Errorf("leveeotel: %w", err)
@@ -80,7 +80,7 @@ type loads[K comparable] struct {
 	codec    *keys.Codec[K] // nil unless keys are recorded
 }
 
-func newLoads[K comparable](name string, cfg LoadConfig) (l *loads[K], err error) {
+func newLoads[K comparable](name string, cfg InstrumentConfig) (l *loads[K], err error) {
 	if cfg.TracerProvider == nil {
 		cfg.TracerProvider = otel.GetTracerProvider()
 	}

@@ -3,7 +3,7 @@
 // [Instrument] wraps a cache's loaders, for spans and the histogram of load times.
 // [Register] reports every other metric:
 //
-//	cfg, err = leveeotel.Instrument(cfg, leveeotel.LoadConfig{})
+//	cfg, err = leveeotel.Instrument(cfg, leveeotel.InstrumentConfig{})
 //	users, err := levee.New(cfg)
 //	registration, err := leveeotel.Register(leveeotel.Config{
 //		Store:   store,

@@ -1,14 +1,14 @@
 // @ts-check
 // The card of one cache.
 
-/** @param {CacheReport["loadTimes"]} buckets */
+/** @param {CacheReport["load_times"]} buckets */
 function histogram(buckets) {
   const most = Math.max(1, ...buckets.map((b) => b.count));
   const width = 1 / buckets.length;
-  const bars = buckets.map(({ upToMs, count: n }, i) => {
+  const bars = buckets.map(({ up_to_ms: upToMs, count: n }, i) => {
     // One slow load among a million fast ones must still show.
     const height = n && Math.max(n / most, 0.015) * 0.9;
-    const range = upToMs === null ? `over ${duration(buckets[i - 1].upToMs ?? 0)}` : `up to ${duration(upToMs)}`;
+    const range = upToMs === null ? `over ${duration(buckets[i - 1].up_to_ms ?? 0)}` : `up to ${duration(upToMs)}`;
     return svg("g", {},
       svg("title", {}, `${counted(n, "load")} ${range}`),
       svg("rect", { class: "bar loaded", x: pc((i + 0.08) * width), width: pc(0.84 * width), y: pc(1 - height), height: pc(height), rx: 1.5 }),
@@ -22,7 +22,7 @@ function histogram(buckets) {
       svg("line", { class: "rule", x2: "100%", y1: "100%", y2: "100%" }), ...bars)));
 }
 
-/** @type {(keys: CacheReport["hotKeys"], hidden: boolean) => Element} */
+/** @type {(keys: CacheReport["hot_keys"], hidden: boolean) => Element} */
 function hotKeys(keys, hidden) {
   const most = Math.max(...keys.map((hot) => hot.rate)) || 1;
   const rows = keys.map(({ key, rate }, i) =>
@@ -37,16 +37,16 @@ function hotKeys(keys, hidden) {
 
 /** @param {FilterReport} filter */
 function filterLine(filter) {
-  const state = filter.inUse
-    ? `${bytes(filter.bytes)}, ${percent(filter.fill)} full, lets ${Number((filter.falsePositiveRate * 100).toFixed(3))}% ` +
-      `of absent keys through, scanned ${duration(filter.ageMs)} ago`
+  const state = filter.in_use
+    ? `${bytes(filter.bytes)}, ${percent(filter.fill)} full, lets ${Number((filter.false_positive_rate * 100).toFixed(3))}% ` +
+      `of absent keys through, scanned ${duration(filter.age_ms)} ago`
     : "Not in use, so absent keys get through";
   return el("p", "remark filter", el("b", "", "Filter"), el("span", "", state,
-    filter.failedScans > 0 && el("span", "warn", `; ${counted(filter.failedScans, "failed scan")}`),
-    filter.auditMisses > 0 && el("span", "bad", `; refused ${counted(filter.auditMisses, "key")} that existed`)));
+    filter.failed_scans > 0 && el("span", "warn", `; ${counted(filter.failed_scans, "failed scan")}`),
+    filter.audit_misses > 0 && el("span", "bad", `; refused ${counted(filter.audit_misses, "key")} that existed`)));
 }
 
-/** @type {(error: NonNullable<CacheReport["lastError"]>, now: number) => Element} */
+/** @type {(error: NonNullable<CacheReport["last_error"]>, now: number) => Element} */
 const errorLine = ({ at, text }, now) =>
   el("p", "remark error", el("b", "", "Last error"), el("span", "",
     el("time", "", `${moment(at, now)} `),
@@ -54,25 +54,25 @@ const errorLine = ({ at, text }, now) =>
 
 /** @type {(cache: CacheReport, report: Snapshot, frame: Frame) => Element} */
 function cacheCard(cache, report, frame) {
-  const { filter, lastError } = cache;
+  const { filter, last_error: lastError } = cache;
   const reads = allReads(cache.reads);
-  const timed = sum(cache.loadTimes.map((b) => b.count));
+  const timed = sum(cache.load_times.map((b) => b.count));
   return el("section", "card cache",
-    cardHead("Cache", cache.name, filter && (filter.inUse ? badge("Filter in use", "good") : badge("Filter not in use", "warn"))),
+    cardHead("Cache", cache.name, filter && (filter.in_use ? badge("Filter in use", "good") : badge("Filter not in use", "warn"))),
     facts(
       fact("Reads", count(reads), reads ? `${percent(hits(cache.reads) / reads)} hits` : ""),
-      fact("Loads", count(cache.loads), `${count(cache.backgroundLoads)} background`),
-      fact("Running", count(cache.running), `peak ${count(cache.peakRunning)}`),
-      fact("Slowest load", timed ? duration(cache.slowestMs) : NONE, timed ? `mean ${duration(cache.loadSumMs / timed)}` : ""),
-      fact("Load errors", count(cache.loadErrors), lastError ? `${duration(Math.max(0, report.now - lastError.at))} ago` : ""),
+      fact("Loads", count(cache.loads), `${count(cache.background_loads)} background`),
+      fact("Running", count(cache.running), `peak ${count(cache.peak_running)}`),
+      fact("Slowest load", timed ? duration(cache.slowest_ms) : NONE, timed ? `mean ${duration(cache.load_sum_ms / timed)}` : ""),
+      fact("Load errors", count(cache.load_errors), lastError ? `${duration(Math.max(0, report.now - lastError.at))} ago` : ""),
       fact("Coalesced", count(cache.coalesced), "reads"),
-      fact("Writes", count(cache.writes), `${count(cache.deferredWrites)} deferred`),
-      fact("Local entries", count(cache.localEntries), `${count(cache.pins)} pinned`)),
+      fact("Writes", count(cache.writes), `${count(cache.deferred_writes)} deferred`),
+      fact("Local entries", count(cache.local_entries), `${count(cache.pins)} pinned`)),
     el("div", "columns",
       // With one cache, this would repeat the chart at the top.
       report.caches.length > 1 && readsChart("Reads per second", "medium", frame, totals([cache])),
-      histogram(cache.loadTimes),
-      hotKeys(cache.hotKeys, report.hideKeys)),
+      histogram(cache.load_times),
+      hotKeys(cache.hot_keys, report.hide_keys)),
     filter && filterLine(filter),
     lastError && errorLine(lastError, report.now));
 }

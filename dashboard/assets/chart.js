@@ -53,16 +53,16 @@ function timeAxis(frame) {
 
 /** @param {Trouble} event */
 function eventName(event) {
-  if (event.kind === "breakerOpen") return "Breaker open";
-  return event.kind === "redisDown" ? "Redis down" : "Link lost";
+  if (event.kind === "breaker_open") return "Breaker open";
+  return event.kind === "redis_down" ? "Redis down" : "Link lost";
 }
 
 /** @type {(frame: Frame, labelled: boolean) => Element} */
 function eventBands(frame, labelled) {
-  const outages = frame.events.filter((e) => e.kind === "redisDown");
+  const outages = frame.events.filter((e) => e.kind === "redis_down");
   // An outage breaks the link too, and one band says so well enough.
   const explained = (/** @type {Trouble} */ e) =>
-    e.kind === "linkLost" && outages.some((o) => o.from <= e.to && e.from <= o.to);
+    e.kind === "link_lost" && outages.some((o) => o.from <= e.to && e.from <= o.to);
   const shown = frame.events.filter((e) => e.to > frame.from && !explained(e));
 
   // Labels must not cover each other, and those of outages are placed first.

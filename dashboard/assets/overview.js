@@ -82,8 +82,8 @@ function readsCard(caches, frame) {
 /** @type {(store: StoreReport | null, frame: Frame) => Element} */
 function storeCard(store, frame) {
   if (!store) return el("section", "card store", cardHead("", "Redis"), el("p", "note", "This dashboard was given no Store."));
-  const { shards, shardsDown, deferred } = store;
-  const peak = Math.max(deferred, ...store.history.filter((s) => s.to > frame.from).map((s) => s.deferred));
+  const { shards, shards_down: shardsDown, pending_writes: pending } = store;
+  const peak = Math.max(pending, ...store.history.filter((s) => s.to > frame.from).map((s) => s.pending_writes));
   const state =
     shardsDown === 0 ? (store.linked ? badge("Up", "good") : badge("Not linked", "warn"))
     : badge(shardsDown < shards ? `${shardsDown} of ${shards} shards down` : "Down", "bad");
@@ -94,7 +94,7 @@ function storeCard(store, frame) {
       titled("Whether this process would hear of another's write",
         fact("Link", store.linked ? "Up" : "Lost", counted(store.relinks, "relink"), store.linked ? "" : "bad")),
       titled("Writes that wait for Redis",
-        fact("Deferred writes", count(deferred), `peak ${count(peak)}`, deferred ? "warn" : ""))));
+        fact("Deferred writes", count(pending), `peak ${count(peak)}`, pending ? "warn" : ""))));
 }
 
 /** @param {Snapshot} report */

@@ -5,7 +5,7 @@ interface Snapshot {
   title: string;
   started: number;
   now: number;
-  hideKeys: boolean;
+  hide_keys: boolean;
   store: StoreReport | null;
   origins: OriginReport[];
   pools: PoolReport[];
@@ -19,7 +19,7 @@ interface Span {
 }
 
 interface Trouble extends Span {
-  kind: "redisDown" | "linkLost" | "breakerOpen";
+  kind: "redis_down" | "link_lost" | "breaker_open";
   origin?: string;
   ongoing: boolean;
 }
@@ -27,44 +27,44 @@ interface Trouble extends Span {
 interface StoreReport {
   linked: boolean;
   shards: number;
-  shardsDown: number;
-  deferred: number;
+  shards_down: number;
+  pending_writes: number;
   outages: number;
   relinks: number;
-  history: (Span & { deferred: number })[];
+  history: (Span & { pending_writes: number })[];
 }
 
 interface OriginReport {
   name: string;
   limit: number;
   running: number;
-  peakRunning: number;
+  peak_running: number;
   queued: number;
-  peakQueued: number;
-  fleetLimit: number;
+  peak_queued: number;
+  fleet_limit: number;
   processes: number;
-  breakerOpen: boolean;
-  breakerOpenings: number;
+  breaker_open: boolean;
+  breaker_openings: number;
   loads: number;
   failures: number;
   timeouts: number;
-  shedQueueFull: number;
-  shedWaited: number;
-  shedBreakerOpen: number;
+  shed_queue_full: number;
+  shed_waited: number;
+  shed_breaker_open: number;
   history: (Span & { limit: number; running: number; queued: number; loads: number; shed: number })[];
 }
 
 interface PoolReport {
   name: string;
-  maxOpen: number;
+  max_open: number;
   open: number;
-  inUse: number;
+  in_use: number;
   idle: number;
-  peakOpen: number;
-  peakInUse: number;
+  peak_open: number;
+  peak_in_use: number;
   waits: number;
-  waitedMs: number;
-  history: (Span & { maxOpen: number; open: number; inUse: number; waits: number })[];
+  waited_ms: number;
+  history: (Span & { max_open: number; open: number; in_use: number; waits: number })[];
 }
 
 type End =
@@ -81,30 +81,30 @@ interface CacheReport {
   reads: Record<End, number>;
   coalesced: number;
   loads: number;
-  loadErrors: number;
-  backgroundLoads: number;
+  load_errors: number;
+  background_loads: number;
   running: number;
-  peakRunning: number;
-  loadTimes: { upToMs: number | null; count: number }[];
-  loadSumMs: number;
-  slowestMs: number;
-  lastError: { at: number; text: string | null } | null;
+  peak_running: number;
+  load_times: { up_to_ms: number | null; count: number }[];
+  load_sum_ms: number;
+  slowest_ms: number;
+  last_error: { at: number; text: string | null } | null;
   writes: number;
-  deferredWrites: number;
-  localEntries: number;
+  deferred_writes: number;
+  local_entries: number;
   pins: number;
   filter: FilterReport | null;
-  hotKeys: { key: string | null; rate: number }[];
+  hot_keys: { key: string | null; rate: number }[];
   history: CacheSample[];
 }
 
 interface FilterReport {
-  inUse: boolean;
+  in_use: boolean;
   bytes: number;
   fill: number;
-  falsePositiveRate: number;
-  ageMs: number;
+  false_positive_rate: number;
+  age_ms: number;
   scans: number;
-  failedScans: number;
-  auditMisses: number;
+  failed_scans: number;
+  audit_misses: number;
 }

@@ -104,9 +104,9 @@ for url in $urls; do
 	echo "Its dashboard:"
 	curl -fsS --noproxy '*' "$url/dashboard/?format=json" | jq -c '
 		(.store | {linked, outages, relinks}),
-		(.origins[] | {origin: .name, limit, peakRunning, loads, failures}),
-		(.pools[] | {pool: .name, open, peakOpen}),
-		(.caches[] | {cache: .name, reads, failedScans: .filter.failedScans}),
+		(.origins[] | {origin: .name, limit, peak_running, loads, failures}),
+		(.pools[] | {pool: .name, open, peak_open}),
+		(.caches[] | {cache: .name, reads, failed_scans: .filter.failed_scans}),
 		.events[]'
 done
 

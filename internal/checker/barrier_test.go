@@ -84,7 +84,7 @@ func (r *run) tryBarrier() (b barrier, ok bool) {
 			}
 		}
 	}
-	ok = each(func(p *process) bool { return p.store.Stats().Deferred == 0 }) && hear() &&
+	ok = each(func(p *process) bool { return p.store.Stats().PendingWrites == 0 }) && hear() &&
 		each(func(p *process) bool {
 			return p.markers.WaitSynced(ctx) == nil && p.store.Stats().Relinks == b.relinks[p.id]
 		})

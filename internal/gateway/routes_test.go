@@ -194,6 +194,6 @@ func TestMetricsAndDashboardShowTheCachesAndPools(t *testing.T) {
 	s := start(t, usersConfig+"dashboard: {hide_keys: true}", vars)
 	s.expect(t, "GET /metrics", 200, `cache="user"`)
 	s.expect(t, "GET /metrics", 200, `go_sql_max_open_connections{db_name="db"} 32`)
-	s.expect(t, "GET /dashboard/?format=json", 200, `"hideKeys":true`)
+	s.expect(t, "GET /dashboard/?format=json", 200, `"hide_keys":true`)
 	s.expect(t, "GET /", 302, "")
 }

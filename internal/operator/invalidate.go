@@ -65,7 +65,7 @@ func (t Target) write(ctx context.Context, lag time.Duration, ids []string, do f
 	defer cancel()
 	if why := store.Flush(flushing); why != nil {
 		return fmt.Errorf("%d of %d invalidations were not confirmed by Redis, and nothing will retry them; run the command again (%w; %w)",
-			store.Stats().Deferred, max(len(ids), 1), err, why)
+			store.Stats().PendingWrites, max(len(ids), 1), err, why)
 	}
 	return nil
 }
