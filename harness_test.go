@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
 
 	"github.com/levee/levee"
 	"github.com/levee/levee/internal/testserver"
@@ -28,7 +27,7 @@ func TestMain(m *testing.M) {
 	if role := os.Getenv(childEnv); role != "" {
 		runChild(role)
 	}
-	goleak.VerifyTestMain(m)
+	testserver.Main(m)
 }
 
 type (

@@ -13,16 +13,16 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
 	_ "modernc.org/sqlite"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/internal/testserver"
 )
 
 func TestMain(m *testing.M) {
 	logging.Disable()
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	goleak.VerifyTestMain(m)
+	testserver.Main(m)
 }
 
 var bg = context.Background()

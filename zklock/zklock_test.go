@@ -11,13 +11,12 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
-	"go.uber.org/goleak"
 
 	"github.com/levee/levee/internal/testserver"
 	"github.com/levee/levee/zklock"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testserver.Main(m) }
 
 const (
 	root        = "/apps/levee"

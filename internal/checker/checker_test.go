@@ -8,7 +8,8 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
+
+	"github.com/levee/levee/internal/testserver"
 )
 
 var (
@@ -21,7 +22,7 @@ var (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	goleak.VerifyTestMain(m)
+	testserver.Main(m)
 }
 
 func TestRandomFaults(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
 
 	"github.com/levee/levee/internal/drill"
 	"github.com/levee/levee/internal/drill/orders"
@@ -32,7 +31,7 @@ func TestMain(m *testing.M) {
 	if err := os.Setenv("GORACE", "halt_on_error=1"); err != nil {
 		log.Fatal(err)
 	}
-	goleak.VerifyTestMain(m)
+	testserver.Main(m)
 }
 
 // small is light enough for the race detector on two cores.

@@ -14,13 +14,13 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
+
+	"github.com/levee/levee/internal/testserver"
 )
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	// go-redis's redialler sleeps for a second before it sees that its client is closed.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+	testserver.Main(m)
 }
 
 var quiet = slog.New(slog.DiscardHandler)

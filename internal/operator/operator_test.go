@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
 
 	"github.com/levee/levee"
 	"github.com/levee/levee/internal/testserver"
@@ -21,8 +20,7 @@ import (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	// After failed dials, a goroutine of go-redis sleeps for up to a second past Close.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+	testserver.Main(m)
 }
 
 func must(t *testing.T, err error) {
