@@ -53,9 +53,6 @@ type Cache[K comparable, V any] struct {
 // other processes to load, beyond those that the origin can run and queue.
 const spareFlights = 1 << 16
 
-// sweepEvery is how long an entry may hold its memory after it has ceased to be of use.
-const sweepEvery = 30 * time.Second
-
 // New returns a cache, or an error that names each wrong field.
 // It does not wait for Redis.
 func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
@@ -106,11 +103,7 @@ func (c *Cache[K, V]) start() {
 	}
 	c.workers.Go(c.watchHotKeys)
 	c.workers.Go(c.keepPins)
-	c.workers.Go(func() {
-		for c.sleep(sweepEvery) {
-			c.local.Sweep()
-		}
-	})
+	c.workers.Go(func() { c.local.Sweep(c.ctx) })
 	if c.filter != nil {
 		c.workers.Go(c.keepFilter)
 		c.workers.Go(c.audit)

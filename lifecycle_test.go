@@ -146,3 +146,29 @@ func TestEntriesOfNoMoreUseGiveBackTheirMemory(t *testing.T) {
 		}
 	})
 }
+
+func TestExpiredEntriesDoNotCrowdOutLiveOnes(t *testing.T) {
+	second := func(string, string) time.Duration { return time.Second }
+	for name, test := range map[string]struct {
+		d      *database
+		change func(*config)
+	}{
+		"values":     {fullDatabase(), func(c *config) { c.LocalSize, c.TTLFunc = 1000, second }},
+		"bytes":      {fullDatabase(), func(c *config) { c.LocalBytes, c.TTL = 140_000, time.Second }},
+		"not-founds": {newDatabase(), func(c *config) { c.LocalSize, c.NotFoundTTL = 1000, time.Second }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				const seconds, live = 20, 150
+				c := newCache(t, test.d, nil, test.change)
+				for i := range seconds * 4 {
+					for _, key := range numbered(fmt.Sprint(i/4, "."), live) {
+						_, _ = c.Get(bg, key)
+					}
+					time.Sleep(250 * time.Millisecond)
+				}
+				equal(t, "loads", test.d.callCount(), seconds*live)
+			})
+		})
+	}
+}

@@ -6,8 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/maypok86/otter/v2"
-
 	"github.com/levee/levee/internal/clock"
 )
 
@@ -21,32 +19,29 @@ type Config struct {
 const (
 	absentShare = 10   // one not-found is kept for this many values
 	minAbsent   = 1000 // unless the tier itself is smaller
-	entryBytes  = 128  // what an entry weighs beside its value, so that empty ones are bounded too
 )
 
 // A Tier holds entries. Reads take no lock. The caller keeps Put, Drop, Clear,
 // Doubt and Close from running at the same time as each other.
-//
-// otter only bounds the size. Its expiry would cost each entry three words and
-// each hit a second look at the time, and entries carry their own times anyway.
 type Tier[K comparable, V any] struct {
 	cfg     Config
 	shelves atomic.Pointer[shelves[K, V]] // nil if the tier is off or closed
 	epoch   atomic.Int64                  // entries stored before this instant are doubted
 	pins    pins[K, V]
 
+	sweepDue   chan *shelf[K, V]
 	lastStored clock.Instant
 	closed     bool
 }
 
 // Not-founds have a shelf of their own, where a flood of them evicts no value.
 type shelves[K comparable, V any] struct {
-	values, absent *otter.Cache[K, *Entry[V]]
+	values, absent shelf[K, V]
 }
 
 // New returns an empty tier.
 func New[K comparable, V any](cfg Config) *Tier[K, V] {
-	t := &Tier[K, V]{cfg: cfg}
+	t := &Tier[K, V]{cfg: cfg, sweepDue: make(chan *shelf[K, V], 2)}
 	if cfg.Entries > 0 || cfg.Bytes > 0 {
 		t.shelves.Store(t.newShelves())
 	}
@@ -54,15 +49,14 @@ func New[K comparable, V any](cfg Config) *Tier[K, V] {
 }
 
 func (t *Tier[K, V]) newShelves() *shelves[K, V] {
-	values := otter.Options[K, *Entry[V]]{MaximumSize: t.cfg.Entries}
-	absent, entries := values, t.cfg.Entries
+	entries := t.cfg.Entries
 	if t.cfg.Bytes > 0 {
 		entries = int(min(max(t.cfg.Bytes/entryBytes, 1), math.MaxInt32))
-		values.MaximumSize, values.MaximumWeight = 0, uint64(t.cfg.Bytes)
-		values.Weigher = func(_ K, e *Entry[V]) uint32 { return min(e.Size, math.MaxInt32) + entryBytes }
 	}
-	absent.MaximumSize = max(entries/absentShare, min(entries, minAbsent))
-	return &shelves[K, V]{values: otter.Must(&values), absent: otter.Must(&absent)}
+	return &shelves[K, V]{
+		values: newShelf[K, V](entries, t.cfg.Bytes, t.cfg.Stale),
+		absent: newShelf[K, V](max(entries/absentShare, min(entries, minAbsent)), 0, 0),
+	}
 }
 
 // Value returns the key's value, however old, or nil.
@@ -124,11 +118,11 @@ func (t *Tier[K, V]) Put(key K, e *Entry[V]) {
 	if s == nil {
 		return
 	}
-	own, other := s.values, s.absent
+	own, other := &s.values, &s.absent
 	if e.Absent {
 		own, other = other, own
 	}
-	own.Set(key, e)
+	own.put(key, e, t.sweepDue)
 	if _, ok := other.GetEntryQuietly(key); ok {
 		other.Invalidate(key)
 	}
@@ -156,30 +150,6 @@ func (t *Tier[K, V]) Close() {
 	t.pins.empty()
 	t.closed = true
 	t.shelves.Store(nil)
-}
-
-// Sweep removes the entries that are of no more use. It may run beside anything.
-func (t *Tier[K, V]) Sweep() {
-	s, now := t.shelves.Load(), clock.Now()
-	if s == nil {
-		return
-	}
-	sweep(s.values, now.Add(-t.cfg.Stale))
-	sweep(s.absent, now)
-}
-
-func sweep[K comparable, V any](shelf *otter.Cache[K, *Entry[V]], before clock.Instant) {
-	for key, e := range shelf.All() {
-		if e.Fresh >= before {
-			continue
-		}
-		shelf.ComputeIfPresent(key, func(current *Entry[V]) (*Entry[V], otter.ComputeOp) {
-			if current == e {
-				return nil, otter.InvalidateOp
-			}
-			return current, otter.CancelOp
-		})
-	}
 }
 
 // Len is about how many entries the tier holds.
