@@ -33,6 +33,8 @@ func (c *Cache[K, V]) Pin(ctx context.Context, keys ...K) error {
 	if err := c.addPins(ids); err != nil {
 		return err
 	}
+	// The schedule first lets these loads form their batches, but does not wait for the slowest.
+	defer time.AfterFunc(firstRest, c.pins.wake).Stop()
 	defer c.pins.wake()
 	return c.warm(ctx, keys, c.beginWarm)
 }

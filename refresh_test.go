@@ -73,6 +73,36 @@ func TestPinnedKeyStaysFreshWithNoReads(t *testing.T) {
 	})
 }
 
+func TestASlowPinHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := fullDatabase()
+		d.onLoad(func(_ context.Context, keys []string) error {
+			if keys[0] == "slow" && d.loadsOf("slow") == 1 {
+				time.Sleep(9 * time.Second)
+			}
+			return nil
+		})
+		must(t, newCache(t, d, nil, lasting(3*time.Second)).Pin(bg, "k", "slow"))
+		equal(t, "loads in nine seconds", d.loadsOf("k"), 5)
+	})
+}
+
+func TestPinRevivesNoExpiredValue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDatabase("k", "v1")
+		c := newCache(t, d, nil, lasting(time.Second))
+		reads(t, c, "k", "v1")
+		time.Sleep(10 * time.Second)
+		d.put("k", "v2")
+		d.takes(10*time.Millisecond, nil)
+		pinned := make(chan error, 1)
+		go func() { pinned <- c.Pin(bg, "k") }()
+		synctest.Wait()
+		reads(t, c, "k", "v2")
+		must(t, <-pinned)
+	})
+}
+
 func TestPinnedKeyOutlastsAFailingOriginButNotAWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDatabase("k", "v1")

@@ -3,6 +3,8 @@ package local
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/levee/levee/internal/clock"
 )
 
 // pins holds a second reference to the entry of each pinned key, which neither
@@ -51,6 +53,10 @@ func (t *Tier[K, V]) SetPinned(key K, pinned bool) {
 	switch {
 	case pinned == t.Pinned(key):
 	case pinned:
+		// A pin is served however old, which must not revive what only awaits a sweep.
+		if e := t.Peek(key); e != nil && t.shelves.Load().values.useless(e, clock.Now()) {
+			t.Drop(key)
+		}
 		cell := new(atomic.Pointer[Entry[V]])
 		cell.Store(t.Peek(key))
 		t.pins.cells.Store(key, cell)
