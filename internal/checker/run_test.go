@@ -88,11 +88,11 @@ func record(t *testing.T, seed uint64, calls, faults int) *history {
 	}
 	r.awaitShares(fleetMaxLoads)
 	r.barrier()
+	r.contendForSlowKey() // before the traffic, whose InvalidateAll would excuse a second load
 	for _, p := range r.fleet {
 		r.startTraffic(p)
 	}
 	r.fillBudget()
-	r.contendForSlowKey()
 
 	random := r.stream(2)
 	episodes := schedule(random, faults)
