@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime/debug"
 	"strings"
 	"syscall"
@@ -65,7 +66,7 @@ func run() int {
 
 	err := root.ExecuteContext(ctx)
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "levee:", err)
+		fmt.Fprintln(os.Stderr, "levee:", withoutPasswords(err.Error(), os.Args[1:]))
 	}
 	switch {
 	case err == nil: // also after a signal, which is how a server is meant to end
@@ -74,6 +75,19 @@ func run() int {
 		return exitInterrupted
 	}
 	return 1
+}
+
+var userinfo = regexp.MustCompile(`://.*@`)
+
+// withoutPasswords masks the user and password of each URL in args, which an error
+// quotes if the URL was typed where a command or a file belongs.
+func withoutPasswords(text string, args []string) string {
+	for _, arg := range args {
+		if secret := userinfo.FindString(arg); secret != "" {
+			text = strings.ReplaceAll(text, secret, "://...@")
+		}
+	}
+	return text
 }
 
 // version is what the go command recorded: a tag, or a commit's pseudo-version.

@@ -126,6 +126,8 @@ func TestBadInputIsExplainedWithoutThePassword(t *testing.T) {
 	} {
 		expectRefusal(t, want, append([]string{"drill"}, strings.Fields(args)...)...)
 	}
+	expectRefusal(t, `unknown command "redis://...@127.0.0.1:1"`, "redis://:hunter2@127.0.0.1:1")
+	expectRefusal(t, "no such file", "serve", "--config", "mysql://u:hunter2@127.0.0.1:1/d")
 }
 
 func TestReplayPrintsEachTier(t *testing.T) {

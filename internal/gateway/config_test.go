@@ -45,6 +45,8 @@ func TestMistakesAreReportedWithLineAndCauseAndNoSecret(t *testing.T) {
 		{add("    rows: a: b"), ":9: not valid YAML"},
 		{swap("    ttl", "   ttl"), ":8: not valid YAML"},
 		{swap("    ttl", "\tttl"), ":8: not valid YAML"},
+		{add("token: \x01"), "yaml: not valid YAML: control characters"},
+		{"a: b: c", ":1: not valid YAML"},
 		{add("token: *hunter2"), ":9: not valid YAML: no anchor has this name"},
 		{add("    jitter: NaN"), ":9: caches.user.jitter: is NaN; it must be a positive number or off"},
 		{swap("user:", "a/b:"), ":5: caches.a/b: a name is"},

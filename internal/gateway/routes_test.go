@@ -115,6 +115,16 @@ func TestOneKeysDataDoesNotCountAgainstTheDatabase(t *testing.T) {
 	}
 }
 
+func TestAKeyThatFullTextSearchRefusesDoesNotCountAgainstTheDatabase(t *testing.T) {
+	db, vars := users(t)
+	execute(t, db, "CREATE VIRTUAL TABLE words USING fts5(name)")
+	s := start(t, strings.Replace(usersConfig, "users WHERE code =", "words WHERE words MATCH", 1), vars)
+	s.expect(t, "GET /v1/user/t-shirt", 502, "origin_failed")
+	if n := s.databases["db"].origin.Stats().Failures; n != 0 {
+		t.Errorf("the breaker counted %d failures", n)
+	}
+}
+
 func TestTheDashboardShowsNoVariablesValue(t *testing.T) {
 	db, vars := users(t)
 	vars["TABLE"] = "users"

@@ -45,7 +45,10 @@ func (s *source) yamlError(err error) error {
 	if from := e.ContextMark.Line; from > 0 && from != e.Mark.Line {
 		cause += fmt.Sprintf(", %s from line %d", e.ContextMsg, from)
 	}
-	return fmt.Errorf("%s:%d: not valid YAML: %s", s.name, max(e.Mark.Line, 1), cause)
+	if e.Mark.Line == 0 { // as for a control character
+		return fmt.Errorf("%s: not valid YAML: %s", s.name, cause)
+	}
+	return fmt.Errorf("%s:%d: not valid YAML: %s", s.name, e.Mark.Line, cause)
 }
 
 // document returns the file's one YAML document.
