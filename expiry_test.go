@@ -21,7 +21,7 @@ func TestTTLCountsFromWhenTheLoadBegan(t *testing.T) {
 		d.put("k", "v2")
 		time.Sleep(6*time.Second - 1)
 		equal(t, "age", reads(t, c, "k", "v1").Age, 10*time.Second-1)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		reads(t, c, "k", "v2")
 	})
 }

@@ -222,14 +222,15 @@ func TestFloodOfAbsentKeysEvictsNoValue(t *testing.T) {
 func TestFleetScansOnceAndSharesInChunks(t *testing.T) {
 	const keys = 500_000
 	r := testserver.Redis(t, "--proto-max-bulk-len", "2mb", "--client-query-buffer-limit", "1mb")
-	scans := newDatabase("k", "v")
+	scans := newDatabase()
 	var caches []*levee.Cache[int, int]
 	for range 3 {
 		caches = append(caches, open(t, levee.Config[int, int]{Name: "c", TTL: time.Hour, Store: newStore(t, r.URL(), patient),
 			Load: func(_ context.Context, key int) (int, error) { return key, nil },
 			Filter: &levee.Filter[int]{Keys: func(ctx context.Context) iter.Seq2[int, error] {
 				return func(yield func(int, error) bool) {
-					for range scans.keys(ctx) {
+					for _, err := range scans.keys(ctx) { // it has no rows, and only counts the scan
+						t.Error(err)
 					}
 					for key := 0; key < keys && yield(key, nil); key++ {
 					}

@@ -173,8 +173,8 @@ func TestColdFleetRecoversFromAnOriginThatSlowsUnderLoad(t *testing.T) {
 	const keys, limit = 300, 4
 	d, r := fullDatabase(), testserver.Redis(t)
 	d.onLoad(func(context.Context, []string) error {
-		running := time.Duration(d.read(&d.running))
-		time.Sleep(running * running * 2 * time.Millisecond)
+		running := d.read(&d.running)
+		time.Sleep(time.Duration(running*running) * 2 * time.Millisecond)
 		return nil
 	})
 	// serve is one life of the fleet, from an empty Redis until nearly all reads hit.
