@@ -4,12 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
-	"time"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/levee/levee/internal/embedded"
 	"github.com/levee/levee/internal/scratch"
 )
 
@@ -47,9 +45,12 @@ func (s *stage) openRedis(ctx context.Context) (note string, err error) {
 		s.redis.URL = s.redisServer.URL()
 		return "a real server, started for this run", nil
 	}
-	if err := s.startMiniredis(); err != nil {
+	url, stop, err := embedded.StartRedis()
+	if err != nil {
 		return "", err
 	}
+	s.closeLater(func() error { stop(); return nil })
+	s.redis.URL = url
 	return "embedded (miniredis)", s.connectRedisAdmin(ctx)
 }
 
@@ -69,32 +70,6 @@ func (s *stage) connectRedisAdmin(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	return s.redisAdmin.Ping(ctx).Err()
-}
-
-func (s *stage) startMiniredis() error {
-	server, err := miniredis.Run()
-	if err != nil {
-		return err
-	}
-	s.redis.URL = "redis://" + server.Addr()
-
-	// Its keys expire only when told that time has passed.
-	ctx, stop := context.WithCancel(context.Background())
-	var clock sync.WaitGroup
-	clock.Go(func() {
-		for last := time.Now(); sleep(ctx, 20*time.Millisecond); {
-			now := time.Now()
-			server.FastForward(now.Sub(last))
-			last = now
-		}
-	})
-	s.closeLater(func() error {
-		stop()
-		clock.Wait()
-		server.Close()
-		return nil
-	})
-	return nil
 }
 
 // deleteKeys removes this run's keys and no others.

@@ -11,10 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/alicebob/miniredis/v2"
-	miniserver "github.com/alicebob/miniredis/v2/server"
-
 	"github.com/levee/levee/internal/drill/orders"
+	"github.com/levee/levee/internal/embedded"
 )
 
 //go:embed demo.yaml
@@ -43,33 +41,24 @@ func demo(ctx context.Context, opts Options, rows int) error {
 	if err := errors.Join(client.Create(ctx), client.Close()); err != nil {
 		return err
 	}
-	redis, err := miniredis.Run()
+	redis, stop, err := embedded.StartRedis()
 	if err != nil {
 		return err
 	}
-	defer redis.Close()
-	redis.Server().SetPreHook(answerInfo)
+	defer stop()
 
-	cfg, err := parseConfig(filepath.Join(dir, "demo.yaml"), demoConfig, func(string) (string, bool) { return "redis://" + redis.Addr(), true })
+	cfg, err := parseConfig(filepath.Join(dir, "demo.yaml"), demoConfig, func(string) (string, bool) { return redis, true })
 	if err != nil {
 		return err
 	}
 	return serve(ctx, cfg, opts, func(ctx context.Context, g *gateway) {
-		demoTraffic(ctx, g.caches[demoCache], table.Users(), redis)
+		demoTraffic(ctx, g.caches[demoCache], table.Users())
 	})
-}
-
-// answerInfo gives the run_id that miniredis lacks, and that levee would warn of.
-func answerInfo(peer *miniserver.Peer, command string, _ ...string) (answered bool) {
-	if command == "INFO" {
-		peer.WriteBulk("run_id:de30\r\n")
-	}
-	return command == "INFO"
 }
 
 // demoTraffic reads in a slow swell, mostly of a few users, and writes now and then.
 // What becomes of each call shows on the dashboard, so results are dropped.
-func demoTraffic(ctx context.Context, c *cache, users int, redis *miniredis.Miniredis) {
+func demoTraffic(ctx context.Context, c *cache, users int) {
 	const step, swell = 100 * time.Millisecond, 40 * time.Second
 	var calls sync.WaitGroup
 	defer calls.Wait()
@@ -80,7 +69,6 @@ func demoTraffic(ctx context.Context, c *cache, users int, redis *miniredis.Mini
 		case <-ctx.Done():
 			return
 		}
-		redis.FastForward(step) // its TTLs do not run by themselves
 		for range 12 + int(8*math.Sin(2*math.Pi*time.Since(began).Seconds()/swell.Seconds())) {
 			key := orders.User(int(popular.Uint64()))
 			switch roll := rand.IntN(100); {
