@@ -125,7 +125,7 @@ func (c *Cache[K, V]) begin(r *read[K, V], now clock.Instant) {
 		case filter.Refused:
 			r.refused = true
 			return
-		case filter.Doubted:
+		case filter.ProbablyAbsent:
 			class = budget.Doubtful
 		}
 		if r.seen = c.local.Absent(r.key); c.local.Quiet(r.seen, now) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/levee/levee/internal/backoff"
 	"github.com/levee/levee/internal/clock"
 )
 
@@ -14,10 +15,10 @@ const (
 	headroom = 1.25
 	// blockLen is how many digests are kept together. One slice would be copied as it grew.
 	blockLen = 1 << 14
-
-	firstRetry = time.Second
-	lastRetry  = 5 * time.Minute
 )
+
+// scanRetries spaces the scans that follow a failed one.
+var scanRetries = backoff.Doubling{First: time.Second, Max: 5 * time.Minute}
 
 // Run keeps the filter of a cache that has no Redis, until ctx ends.
 func (f *Filter) Run(ctx context.Context) {
@@ -25,7 +26,7 @@ func (f *Filter) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		e, era := f.current.Load(), f.era.Load()
 		if e != nil && clock.Now() < f.dueAt(e) {
-			f.rest(ctx, f.dueAt(e).Sub(clock.Now()))
+			f.sleepUntilWoken(ctx, f.dueAt(e).Sub(clock.Now()))
 			continue
 		}
 		err := f.replace(func() (*edition, error) {
@@ -40,16 +41,16 @@ func (f *Filter) Run(ctx context.Context) {
 
 // dueAt is when e is to be rebuilt.
 func (f *Filter) dueAt(e *edition) clock.Instant {
-	earliest := f.restedAt(e.began, e.ended)
-	if e.wanting.Load() || e.link == nil && !f.inStep(e) { // with Redis, a download brings it into step
+	earliest := f.earliestScan(e.began, e.ended)
+	if e.needsRebuild.Load() || e.link == nil && !f.inStep(e) { // with Redis, a download brings it into step
 		return earliest
 	}
 	return max(earliest, e.ended.Add(f.cfg.RebuildEvery))
 }
 
-// restedAt is the earliest that a scan may follow another. Whatever calls for them,
+// earliestScan is the earliest that a scan may follow another. Whatever calls for them,
 // the database spends at most a quarter of its time being scanned.
-func (f *Filter) restedAt(began, ended clock.Instant) clock.Instant {
+func (f *Filter) earliestScan(began, ended clock.Instant) clock.Instant {
 	return ended.Add(3 * max(ended.Sub(began)-f.cfg.ReplicaLag, 0))
 }
 
@@ -101,13 +102,13 @@ func (f *Filter) scanned(ctx context.Context, err error, lastPause time.Duration
 	}
 	f.failedScans.Add(1)
 	f.report(fmt.Errorf("the scan of the keys failed: %w", err))
-	pause := min(max(2*lastPause, firstRetry), lastRetry)
+	pause := scanRetries.After(lastPause)
 	f.cfg.Log.Warn("levee: the filter could not be built", "error", err, "retry_in", pause)
 	return pause
 }
 
-// rest is sleep that Wake cuts short.
-func (f *Filter) rest(ctx context.Context, d time.Duration) {
+// sleepUntilWoken is sleep that Wake cuts short.
+func (f *Filter) sleepUntilWoken(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-f.wake:

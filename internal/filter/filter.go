@@ -58,7 +58,7 @@ type edition struct {
 	link  Link        // nil without Redis
 	shard *pipe.Shard // that announces its keys
 
-	wanting atomic.Bool // too full, or known to lack a key
+	needsRebuild atomic.Bool // too full, or known to lack a key
 }
 
 const (
@@ -80,8 +80,8 @@ type Verdict uint8
 
 // The verdicts.
 const (
-	Admitted Verdict = iota
-	Doubted          // not in the filter, which may be out of step
+	Admitted       Verdict = iota
+	ProbablyAbsent         // not in the filter, which may be out of step
 	Refused
 )
 
@@ -93,7 +93,7 @@ func (f *Filter) Judge(text []byte) Verdict {
 	case f.inStep(e):
 		return Refused
 	}
-	return Doubted
+	return ProbablyAbsent
 }
 
 func (f *Filter) inStep(e *edition) bool {
@@ -129,7 +129,7 @@ func (f *Filter) Missed() {
 }
 
 func (f *Filter) reject(e *edition) {
-	if !e.wanting.Swap(true) {
+	if !e.needsRebuild.Swap(true) {
 		f.Wake()
 	}
 }

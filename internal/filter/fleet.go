@@ -48,7 +48,7 @@ func (f *Filter) Follow(ctx context.Context, store Store, link Link) {
 		if err != nil {
 			f.report(fmt.Errorf("reading the filter from Redis: %w", err))
 		}
-		f.rest(ctx, pause)
+		f.sleepUntilWoken(ctx, pause)
 	}
 	w.scanning.Lock() // waits for the scan to end
 }
@@ -77,7 +77,7 @@ func (w *follower) step(ctx context.Context) (pause time.Duration, _ error) {
 		if wait := w.dueAt(w.current.Load()).Sub(clock.Now()); wait > 0 {
 			return min(wait, pollEvery), nil
 		}
-	} else if wait := w.restedAt(stored.began, stored.ended).Sub(clock.Now()); wait > 0 {
+	} else if wait := w.earliestScan(stored.began, stored.ended).Sub(clock.Now()); wait > 0 {
 		return min(wait, pollEvery), nil
 	}
 	return waitingEvery, w.volunteer(ctx, generation, stored.id)
