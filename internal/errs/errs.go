@@ -1,0 +1,24 @@
+// Package errs holds the errors that the mechanisms return to levee's callers.
+// Package levee exports them under its own names, and documents them.
+package errs
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+)
+
+// The errors that callers test for.
+var (
+	ErrNotFound   = errors.New("levee: not found")
+	ErrOverloaded = errors.New("levee: origin overloaded")
+	ErrClosed     = errors.New("levee: closed")
+)
+
+// IsNotFound reports whether a loader's error means that the key has no value.
+func IsNotFound(err error) bool {
+	return errors.Is(err, ErrNotFound) || errors.Is(err, sql.ErrNoRows)
+}
+
+// Overloaded returns an ErrOverloaded that gives the reason.
+func Overloaded(reason error) error { return fmt.Errorf("%w: %w", ErrOverloaded, reason) }
