@@ -10,16 +10,13 @@ local key, me, seq = KEYS[1], ARGV[1], tonumber(ARGV[2])
 local myLimit, want, share, running = tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 local acked, channel, message = tonumber(ARGV[7]), ARGV[8], ARGV[9]
 local DEAD, GAP, LATE, CALM_BREAK, CALM_NEW = 8000, 3000, 2000, 5000, 1500
-local function int(n) return string.format('%.0f', n) end
 
-local t = redis.call('TIME')
-local now = t[1] * 1000 + math.floor(t[2] / 1000)
+local now = math.floor(time() / 1000)
 
 -- A write first: a full server then allows the rest.
 redis.call('HDEL', key, '.none')
 local fields = redis.call('HGETALL', key)
-local info = redis.pcall('INFO', 'server')
-local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+local server = runID() or ''
 local others, mine, calm, lastSeen, lastServer = {}, nil, 0, 0, nil
 for i = 1, #fields, 2 do
   local s, seen, limit, w, held = string.match(fields[i + 1], '^1 (%d+) (%d+) (%d+) (%d+) (%d+)')

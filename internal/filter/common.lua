@@ -6,15 +6,6 @@
 local filter, scan, upload = KEYS[1], KEYS[2], KEYS[3]
 local HEADER, DIGEST, DAY = 160, 20, 24 * 3600
 
-local function int(n)
-  return string.format('%.0f', n)
-end
-
-local function time()
-  local t = redis.call('TIME')
-  return t[1] * 1000000 + t[2]
-end
-
 local function head(key)
   local text = redis.pcall('GETRANGE', key, 0, HEADER - 1)
   return type(text) == 'string' and text or ''
@@ -31,11 +22,10 @@ local function edition()
   end
 end
 
--- Changes with each start of a server. What a restart or a failover hands on may
--- lack the last writes, and their writers may be gone.
+-- This server, as a header names it. A filter from another one is not trusted: what a
+-- restart or a failover hands on may lack the last writes, and their writers may be gone.
 local function server()
-  local info = redis.pcall('INFO', 'server')
-  return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or '-'
+  return runID() or '-'
 end
 
 local function trusted(generation)

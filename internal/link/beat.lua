@@ -6,27 +6,25 @@ local mark, since = KEYS[1], KEYS[2]
 local expected, now, known, channel, echo, events = tonumber(ARGV[1]), ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 
 redis.call('EXPIRE', mark, 3600) -- a full server allows a SET after this, and a replica refuses it
-local info = redis.pcall('INFO', 'server')
-local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+local server = runID() or ''
 
 local found = tonumber(redis.call('GET', mark) or '0') or 0
 if found == 0 and server ~= '' and server == known then
   found = expected -- it was evicted: a server that has run all along has undone nothing
 end
-redis.call('SET', mark, (found >= expected and found < tonumber(now)) and now or string.format('%.0f', found), 'EX', 3600)
+redis.call('SET', mark, (found >= expected and found < tonumber(now)) and now or int(found), 'EX', 3600)
 
 -- If levee's data began on this very server, it holds nothing from before then.
-local t, age, month = redis.call('TIME'), -1, 30 * 24 * 3600
-local time = t[1] * 1000000 + t[2]
+local serverTime, age, month = time(), -1, 30 * 24 * 3600
 local first, began = string.match(redis.call('GET', since) or '', '^1 (%x*) (%d+)$')
 if first then
   redis.call('EXPIRE', since, month)
 else
-  first, began = server, time
-  redis.call('SET', since, '1 ' .. server .. ' ' .. string.format('%.0f', time), 'EX', month)
+  first, began = server, serverTime
+  redis.call('SET', since, '1 ' .. server .. ' ' .. int(serverTime), 'EX', month)
 end
 if server ~= '' and first == server then
-  age = math.max(time - tonumber(began), 0)
+  age = math.max(serverTime - tonumber(began), 0)
 end
 
 local sent = redis.pcall('PUBLISH', channel, echo)

@@ -2,10 +2,8 @@
 -- A raise goes to at least the server's time, so that no number is used twice
 -- even after a restore. Returns it, and how long ago it was last raised on purpose.
 local known, raise, channel, message = tonumber(ARGV[1]), ARGV[2] == '1', ARGV[3], ARGV[4]
-local function int(n) return string.format('%.0f', n) end
 
-local t = redis.call('TIME')
-local now = t[1] * 1000000 + t[2]
+local now = time()
 local stored = redis.pcall('GET', KEYS[1])
 local found, raised = string.match(type(stored) == 'string' and stored or '', '^1 (%d+) (%d+)$')
 found, raised = tonumber(found or '0'), tonumber(raised or '0')

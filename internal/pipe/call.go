@@ -2,9 +2,8 @@ package pipe
 
 import (
 	"context"
-	"crypto/sha1"
-	"encoding/hex"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -14,20 +13,65 @@ import (
 // A Call is one command on its way to the shard that owns its key.
 // It is sent at most once.
 type Call struct {
-	key    string
-	cmd    *redis.Cmd
-	script *Script // nil for a plain command
-	timed  bool    // the caller wants Anchor
-	urgent bool
-	reply  int // bytes expected, beyond a few
+	key     string
+	command command      // unless it is a call of a batch script
+	batch   *BatchScript // if it is
+	args    []any        // its own arguments to that script
 
-	batch *batch // nil if the call was never queued
-	err   error  // why it was not
+	timed     bool
+	urgent    bool
+	replySize *SizeEstimate // nil if the reply is always small
+
+	// The shard's lock guards these while the call is queued.
+	next     *Call
+	queuedAt clock.Instant
+
+	// Whoever takes the call off the queue sets its outcome, and then calls end.
+	result any
+	err    error
+	anchor clock.Anchor
+	ended  atomic.Bool
+	group  *group // nil if the call ended before Send returned
+	leads  group  // the group of the calls that were sent with this one as their first
+}
+
+// A group is calls that were queued together, and share one channel to wait on.
+type group struct {
+	left atomic.Int32
+	done chan struct{}
+}
+
+func (c *Call) end() {
+	g := c.group
+	c.ended.Store(true)
+	if g != nil && g.left.Add(-1) == 0 {
+		close(g.done)
+	}
+}
+
+func (c *Call) fail(err error) {
+	c.err = err
+	c.end()
 }
 
 // Command returns a call of a plain command on key.
 func Command(key string, args ...any) *Call {
-	return &Call{key: key, cmd: redis.NewCmd(context.Background(), args...)}
+	return &Call{key: key, command: command{Cmder: redis.NewCmd(context.Background(), args...)}}
+}
+
+// Fields returns a call that reads three fields of a hash; see [Call.Texts]. Most
+// calls are of this kind, so it makes them in one allocation.
+func Fields(key string, fields [3]any) *Call {
+	c := new(struct {
+		Call
+		hmget redis.StringSliceCmd
+		words [5]any
+	})
+	c.key = key
+	c.words = [...]any{"hmget", key, fields[0], fields[1], fields[2]}
+	c.hmget = *redis.NewStringSliceCmd(context.Background(), c.words[:]...)
+	c.command.Cmder = &c.hmget
+	return &c.Call
 }
 
 // Timed asks for the server's time along with the reply; see Anchor.
@@ -43,85 +87,48 @@ func (c *Call) Urgent() *Call {
 	return c
 }
 
-// Expecting says about how large the reply will be. A pipeline has one timeout, so
-// it must not hold too many large ones.
-func (c *Call) Expecting(bytes int) *Call {
-	c.reply = bytes
+// Expecting says that the reply may be large. The estimate limits how many such
+// calls share a pipeline, and learns from the replies to Fields.
+func (c *Call) Expecting(size *SizeEstimate) *Call {
+	c.replySize = size
 	return c
 }
 
-// A Script is a Lua script.
-type Script struct {
-	source, sha any // strings, boxed once rather than at each call
-}
-
-// NewScript returns the script with the given source.
-func NewScript(source string) *Script {
-	sum := sha1.Sum([]byte(source))
-	return &Script{source: source, sha: hex.EncodeToString(sum[:])}
-}
-
-// Call returns a call of the script on one key.
-func (s *Script) Call(key string, args ...any) *Call {
-	return s.CallKeys([]string{key}, args...)
-}
-
-// CallKeys returns a call of the script on keys that share a Cluster slot.
-func (s *Script) CallKeys(keys []string, args ...any) *Call {
-	all := append(make([]any, 0, 3+len(keys)+len(args)), "evalsha", s.sha, len(keys))
-	for _, key := range keys {
-		all = append(all, key)
+// requestSize is about how many bytes the call puts on the wire.
+func (c *Call) requestSize() int {
+	args := c.args
+	if c.batch == nil {
+		args = c.command.Args()
 	}
-	c := Command(keys[0], append(all, args...)...)
-	c.script = s
-	return c
-}
-
-// spellOut makes the call carry the script's source, for a server that does not
-// know it. That server has run nothing, so this is no second attempt.
-func (c *Call) spellOut() {
-	c.cmd = redis.NewCmd(context.Background(), append([]any{"eval", c.script.source}, c.cmd.Args()[2:]...)...)
-}
-
-// size is about how many bytes the call and its reply put on the wire.
-func (c *Call) size() (n int) {
-	for _, arg := range c.cmd.Args() {
+	n := 4 * len(c.key)
+	for _, arg := range args {
 		if b, ok := arg.([]byte); ok {
 			n += len(b)
 		}
 	}
-	return n + 4*len(c.key) + c.reply
+	return n
 }
 
 // Wait waits for the call to end, and reports false if cancel is closed first.
 func (c *Call) Wait(cancel <-chan struct{}) bool {
-	if c.batch == nil {
-		return true
-	}
-	select {
-	case <-c.batch.done:
-		return true
-	case <-cancel:
-	}
-	select {
-	case <-c.batch.done: // both were ready
-		return true
+	switch {
+	case c.ended.Load():
+	case cancel == nil:
+		<-c.group.done
 	default:
-		return false
+		select {
+		case <-c.group.done:
+		case <-cancel:
+		}
 	}
+	return c.ended.Load()
 }
 
 // Result waits for the call to end and returns its reply. After an error of the
 // network or a timeout, the command may have run, or may yet run.
 func (c *Call) Result() (any, error) {
-	if c.batch == nil {
-		return nil, c.err
-	}
-	<-c.batch.done
-	if c.batch.err != nil {
-		return nil, c.batch.err // the sender may still be writing to c.cmd
-	}
-	return c.cmd.Result()
+	c.Wait(nil)
+	return c.result, c.err
 }
 
 // Err is Result for a caller that needs no reply.
@@ -136,16 +143,24 @@ func (c *Call) Reply(n int) (Reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	reply, _ := result.([]any)
-	if len(reply) < n {
-		return nil, fmt.Errorf("redis replied with %d items where %d are expected", len(reply), n)
-	}
-	return reply, nil
+	return listOf(result, n)
 }
 
-// Anchor ties the server's clock to ours. It is valid once the call has
-// succeeded; its Redis time is set only for a Timed call.
-func (c *Call) Anchor() clock.Anchor { return c.batch.anchor }
+// Texts is Result for a call from Fields. A missing field is an empty string.
+func (c *Call) Texts() ([3]string, error) {
+	if err := c.Err(); err != nil {
+		return [3]string{}, err
+	}
+	texts := c.command.texts()
+	if len(texts) != 3 {
+		return [3]string{}, fmt.Errorf("redis replied with %d fields where 3 are expected", len(texts))
+	}
+	return [3]string(texts), nil
+}
+
+// Anchor ties the server's clock to ours. It is valid once the call has succeeded.
+// Its Redis time is set only for a Timed call and for a call of a batch script.
+func (c *Call) Anchor() clock.Anchor { return c.anchor }
 
 // A Reply is a list that Redis returned.
 type Reply []any
@@ -162,9 +177,3 @@ func item[T any](r Reply, i int) (v T) {
 	}
 	return v
 }
-
-// once stops go-redis from sending a command again after a timeout, which would
-// let a script run twice.
-type once struct{ *redis.Cmd }
-
-func (once) NoRetry() bool { return true }

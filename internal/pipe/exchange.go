@@ -1,10 +1,7 @@
 package pipe
 
 import (
-	"context"
-	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,84 +12,133 @@ import (
 // anchorLife is how long one reading of the server's clock serves later pipelines.
 const anchorLife = 10 * time.Millisecond
 
-// exchange returns an error only if the shard as a whole has failed.
-func (s *Shard) exchange(ctx context.Context, b *batch) error {
-	b.anchor.Local = clock.Now()
-	pipeline := pipelineOf(ctx, s.client, b.calls)
+// An exchange is one pipeline: its calls, and the commands that carry them.
+//
+// Replies stay in the commands until deliver copies them to the calls. So if the
+// watchdog fails the calls first, a late reply changes nothing that a caller reads.
+type exchange struct {
+	calls    []*Call
+	commands []*command
+	anchor   clock.Anchor
+}
+
+// exchange sends the calls and reads their replies. It returns an error only if the
+// shard as a whole has failed.
+func (w *sender) exchange(x *exchange) error {
+	s := w.shard
+	x.buildCommands(s.merges.Load())
+
+	var extra []redis.Cmder
 	var now *redis.TimeCmd
-	if last := s.anchor.Load(); last != nil && b.anchor.Local.Sub(last.Local) < anchorLife {
-		b.anchor.Redis = last.Stamp(b.anchor.Local) // it errs the same way as a new reading
-	} else if slices.ContainsFunc(b.calls, func(c *Call) bool { return c.timed }) {
-		now = pipeline.Time(ctx)
+	if last := s.anchor.Load(); last != nil && x.anchor.Local.Sub(last.Local) < anchorLife {
+		x.anchor.Redis = last.Stamp(x.anchor.Local) // it errs the same way as a new reading
+	} else if slices.ContainsFunc(x.calls, func(c *Call) bool { return c.timed }) {
+		now = redis.NewTimeCmd(w.ctx, "time")
+		extra = append(extra, now)
 	}
-	if _, err := pipeline.Exec(ctx); err != nil {
-		if err := s.mend(ctx, b.calls); err != nil {
+
+	if err := w.pipeline(w.client, x.commands, extra...); err != nil {
+		if err := w.resendUnrun(x.commands); err != nil {
 			return err
 		}
 	}
-	if now == nil {
-		return nil
+	for _, cmd := range x.commands {
+		if err := cmd.outage(); err != nil {
+			return err
+		}
 	}
-	if err := now.Err(); err != nil {
-		return err
+	if now != nil {
+		if err := now.Err(); err != nil {
+			return err
+		}
+		x.anchor.Redis = clock.Stamp(now.Val().UnixMicro())
+		s.anchor.Store(new(x.anchor))
 	}
-	b.anchor.Redis = clock.Stamp(now.Val().UnixMicro())
-	s.anchor.Store(new(b.anchor))
 	return nil
 }
 
-// mend sends again the scripts that the server turned away unrun, because it did
-// not know them or their slot has moved.
-func (s *Shard) mend(ctx context.Context, calls []*Call) error {
-	var unknown, moved []*Call
-	for _, c := range calls {
-		switch err := c.cmd.Err(); {
+// buildCommands gives each call a command of its own, except that with merge the
+// calls of each batch script share one.
+func (x *exchange) buildCommands(merge bool) {
+	var byScript map[*BatchScript][]*Call
+	for _, c := range x.calls {
+		switch {
+		case c.batch == nil:
+			x.commands = append(x.commands, &c.command)
+		case !merge || len(x.calls) == 1:
+			x.commands = append(x.commands, c.batch.merge([]*Call{c}))
+		default:
+			if byScript == nil {
+				byScript = make(map[*BatchScript][]*Call)
+			}
+			byScript[c.batch] = append(byScript[c.batch], c)
+		}
+	}
+	for script, calls := range byScript {
+		for chunk := range slices.Chunk(calls, maxBatchKeys) {
+			x.commands = append(x.commands, script.merge(chunk))
+		}
+	}
+}
+
+// pipeline sends the commands in one round trip, and returns the first of their errors.
+func (w *sender) pipeline(client redis.Cmdable, commands []*command, extra ...redis.Cmder) error {
+	cmds := make([]redis.Cmder, 0, len(commands)+len(extra))
+	for _, cmd := range commands {
+		cmd.sender = w
+		cmds = append(cmds, cmd)
+	}
+	pipeline := client.Pipeline()
+	_ = pipeline.BatchProcess(w.ctx, append(cmds, extra...)...) // only queues
+	_, err := pipeline.Exec(w.ctx)
+	return err
+}
+
+// resendUnrun sends again the scripts that the server turned away without running
+// them, because it did not know them or their slot has moved.
+func (w *sender) resendUnrun(commands []*command) error {
+	cluster := w.shard.pipe.cluster
+	var unknown, moved []*command
+	for _, cmd := range commands {
+		switch err := cmd.Err(); {
 		case err == nil:
 		case isOutage(err):
 			return err
-		case s.pipe.cluster != nil && isRedirect(err):
-			s.pipe.cluster.ReloadState(s.pipe.ctx)
+		case cluster != nil && isRedirect(err):
+			cluster.ReloadState(w.shard.pipe.ctx)
 			// A plain read is left to fail, as its reply would not match this
 			// shard's clock. The script that follows a failed read brings its own.
-			if c.script != nil {
-				c.spellOut()
-				moved = append(moved, c)
+			if cmd.script != nil {
+				cmd.useSource()
+				cmd.redirected = true
+				moved = append(moved, cmd)
 			}
-		case c.script != nil && redis.HasErrorPrefix(err, "NOSCRIPT"):
-			c.spellOut()
-			unknown = append(unknown, c)
+		case cmd.script != nil && redis.HasErrorPrefix(err, "NOSCRIPT"):
+			cmd.useSource()
+			unknown = append(unknown, cmd)
+		case len(cmd.merged) > 1 && redis.HasErrorPrefix(err, "CROSSSLOT"):
+			w.shard.SetMerging(false) // the server has been split into shards while we were connected
 		}
 	}
 	if len(moved) > 0 {
-		_, _ = pipelineOf(ctx, s.pipe.cluster, moved).Exec(ctx) // each call has its own error
+		_ = w.pipeline(cluster, moved) // each command has its own error
 	}
-	if _, err := pipelineOf(ctx, s.client, unknown).Exec(ctx); isOutage(err) {
-		return err
-	}
+	_ = w.pipeline(w.client, unknown) // each command has its own error
 	return nil
 }
 
-func pipelineOf(ctx context.Context, client redis.Cmdable, calls []*Call) redis.Pipeliner {
-	pipeline := client.Pipeline()
-	for _, c := range calls {
-		_ = pipeline.Process(ctx, once{c.cmd}) // only queues
+// deliver ends each call with its reply.
+func (x *exchange) deliver() {
+	for _, cmd := range x.commands {
+		if cmd.merged != nil {
+			cmd.split(x.anchor.Local)
+		}
 	}
-	return pipeline
-}
-
-func isRedirect(err error) bool {
-	_, moved := redis.IsMovedError(err)
-	_, asked := redis.IsAskError(err)
-	return moved || asked
-}
-
-// isOutage tells a failure of the server from the failure of one command.
-// A full server is no outage: it still answers reads and takes invalidations.
-func isOutage(err error) bool {
-	if _, replied := errors.AsType[redis.Error](err); !replied {
-		return err != nil
+	for _, c := range x.calls {
+		if c.batch == nil {
+			c.result, c.err, c.anchor = c.command.value(), c.command.Err(), x.anchor
+			c.replySize.noteTexts(c.command.texts())
+		}
+		c.end()
 	}
-	return redis.IsLoadingError(err) || redis.IsClusterDownError(err) || redis.IsMasterDownError(err) ||
-		redis.IsMaxClientsError(err) || redis.IsAuthError(err) || redis.HasErrorPrefix(err, "BUSY ") ||
-		strings.Contains(err.Error(), "READONLY") // Redis 6.2 wraps a script's errors
 }

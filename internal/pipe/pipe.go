@@ -1,6 +1,6 @@
 // Package pipe carries commands to Redis. It gathers concurrent calls into
-// pipelines, gives each a timeout that holds whatever the client's settings,
-// never sends one twice, and fails at once while their shard is down.
+// pipelines, gives up on a silent server in time whatever the client's settings,
+// never sends a call twice, and fails calls at once while their shard is down.
 package pipe
 
 import (
@@ -75,15 +75,18 @@ func check(client redis.UniversalClient) error {
 	return nil
 }
 
-// Timeout is how long a call may be on the wire.
+// Timeout is how long Redis may stay silent while a call is on the wire.
 func (p *Pipe) Timeout() time.Duration { return p.timeout }
+
+// IsCluster reports whether the deployment is a Redis Cluster.
+func (p *Pipe) IsCluster() bool { return p.cluster != nil }
 
 // DB is the number of the Redis database.
 func (p *Pipe) DB() int {
 	if p.single == nil {
 		return 0
 	}
-	return p.single.client.Options().DB
+	return p.single.strict.Options().DB
 }
 
 // Trips counts the times that a shard has gone down.
@@ -102,6 +105,9 @@ func (p *Pipe) changed() {
 // Send queues calls and returns at once. Those for one shard share a pipeline,
 // as far as they fit.
 func (p *Pipe) Send(calls ...*Call) {
+	if len(calls) == 0 {
+		return
+	}
 	if p.single != nil {
 		p.single.enqueue(calls)
 		return
@@ -111,11 +117,25 @@ func (p *Pipe) Send(calls ...*Call) {
 		if s := p.Shard(c.key); s != nil {
 			byShard[s] = append(byShard[s], c)
 		} else {
-			c.err = ErrDown
+			c.fail(ErrDown)
 		}
 	}
 	for s, calls := range byShard {
 		s.enqueue(calls)
+	}
+}
+
+// SendAndWait is Send for a goroutine that will wait for the calls, whatever happens.
+// A lone call to an idle shard is then made by that goroutine itself.
+func (p *Pipe) SendAndWait(calls ...*Call) {
+	if len(calls) == 1 {
+		if s := p.Shard(calls[0].key); s != nil && s.sendIfIdle(calls[0]) {
+			return
+		}
+	}
+	p.Send(calls...)
+	for _, c := range calls {
+		c.Wait(nil)
 	}
 }
 

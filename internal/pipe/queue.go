@@ -1,103 +1,83 @@
 package pipe
 
-import (
-	"slices"
-	"sync"
-	"time"
+import "github.com/levee/levee/internal/clock"
 
-	"github.com/levee/levee/internal/clock"
-)
-
+// What may wait in each of a shard's two lines.
 const (
-	maxBatchCalls = 512     // calls in one pipeline
-	minBatchCalls = 8       // to which timeouts can bring that down
-	maxBatchBytes = 1 << 20 // a pipeline this large takes no more calls
-	maxBatches    = 1024    // pipelines waiting
+	maxQueuedCalls = 1024 * maxPipelineCalls
+	maxQueuedBytes = 1024 * maxPipelineBytes
 )
 
-// A batch is the calls that share a pipeline, and so a timeout.
-type batch struct {
-	calls  []*Call
-	bytes  int
-	anchor clock.Anchor
-	made   clock.Instant
-	jumped bool // ahead of a backlog
-
-	end  sync.Once
-	err  error
-	done chan struct{}
-}
-
-func newBatch() *batch { return &batch{made: clock.Now(), done: make(chan struct{})} }
-
-func (b *batch) add(c *Call) {
-	c.batch = b
-	b.calls = append(b.calls, c)
-	b.bytes += c.size()
-}
-
-func (b *batch) finish(err error) {
-	b.end.Do(func() {
-		b.err = err
-		close(b.done)
-	})
-}
-
-// A queue is the batches that wait for a shard's senders. The shard's lock guards it.
+// A queue is the calls that wait for a shard's senders. The shard's lock guards it.
 type queue struct {
-	batches    []*batch
-	lastJumped bool
-	callsEach  int
+	urgent, ordinary line
 }
 
-// add reports false if the queue is full. The call goes last or, if it is urgent and
-// there is a backlog, behind the other urgent calls.
-func (q *queue) add(c *Call) bool {
-	place, jumps := len(q.batches), c.urgent && len(q.batches) > 1
-	if i := q.firstOrdinary(jumps); i >= 0 {
-		place = i
+// A line is calls in the order of their arrival.
+type line struct {
+	first, last  *Call
+	calls, bytes int
+}
+
+func (q *queue) empty() bool { return q.urgent.first == nil && q.ordinary.first == nil }
+
+// add reports false if there is no room for the call.
+func (q *queue) add(c *Call, now clock.Instant) bool {
+	l := &q.ordinary
+	if c.urgent {
+		l = &q.urgent
 	}
-	if place > 0 {
-		if b := q.batches[place-1]; len(b.calls) < q.callsEach && b.bytes < maxBatchBytes {
-			b.add(c)
-			return true
-		}
-	}
-	if place >= maxBatches {
+	if l.calls >= maxQueuedCalls || l.bytes >= maxQueuedBytes {
 		return false
 	}
-	b := newBatch()
-	b.jumped = jumps
-	b.add(c)
-	q.batches = slices.Insert(q.batches, place, b)
+	if l.first == nil {
+		l.first = c
+	} else {
+		l.last.next = c
+	}
+	l.last, c.queuedAt = c, now
+	l.calls++
+	l.bytes += c.requestSize()
 	return true
 }
 
-// firstOrdinary returns the place of the first batch that did not jump, or -1 if
-// there is none or it is not wanted.
-func (q *queue) firstOrdinary(wanted bool) int {
-	if !wanted {
-		return -1
+// pop removes the first call, and returns it with the size of its request.
+func (l *line) pop() (c *Call, bytes int) {
+	c = l.first
+	if l.first, c.next = c.next, nil; l.first == nil {
+		l.last = nil
 	}
-	return slices.IndexFunc(q.batches, func(b *batch) bool { return !b.jumped })
+	bytes = c.requestSize()
+	l.calls--
+	l.bytes -= bytes
+	return c, bytes
 }
 
-// next takes a batch. Those that have jumped get every other turn, or a trickle of
+// take appends the calls of the next pipeline, of at most maxCalls, to calls. Urgent
+// ones go first. While others wait they get only half of the room, or a flood of
 // writes would starve the reads.
-func (q *queue) next() *batch {
-	i := max(q.firstOrdinary(q.lastJumped), 0)
-	b := q.batches[i]
-	q.batches, q.lastJumped = slices.Delete(q.batches, i, i+1), b.jumped
-	return b
+func (q *queue) take(calls []*Call, maxCalls int) []*Call {
+	bytes := 0
+	fill := func(l *line, maxCalls, maxBytes int) {
+		for l.first != nil && len(calls) < maxCalls && bytes < maxBytes {
+			c, size := l.pop()
+			calls = append(calls, c)
+			bytes += size + c.replySize.get()
+		}
+	}
+	fill(&q.urgent, maxCalls/2, maxPipelineBytes/2)
+	bytes = min(bytes, maxPipelineBytes/2) // one large value must not take the other half too
+	fill(&q.ordinary, maxCalls, maxPipelineBytes)
+	fill(&q.urgent, maxCalls, maxPipelineBytes)
+	return calls
 }
 
-// fit sizes batches by how long one took. A server too slow for a full batch would
-// otherwise time out on the same deferred writes for ever.
-func (q *queue) fit(calls int, took, timeout time.Duration) {
-	switch {
-	case took > timeout/2 && calls > minBatchCalls:
-		q.callsEach = max(min(q.callsEach, calls/2), minBatchCalls)
-	case took < timeout/8 && calls >= q.callsEach:
-		q.callsEach = min(2*q.callsEach, maxBatchCalls)
+// failBefore fails the calls that were queued before the given time.
+func (q *queue) failBefore(t clock.Instant, err error) {
+	for _, l := range [...]*line{&q.urgent, &q.ordinary} {
+		for l.first != nil && l.first.queuedAt < t {
+			c, _ := l.pop()
+			c.fail(err)
+		}
 	}
 }

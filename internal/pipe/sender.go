@@ -2,55 +2,150 @@ package pipe
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/levee/levee/internal/clock"
 )
 
-// A sender runs one batch at a time. go-redis cannot be made to return on time,
-// so at the timeout a timer releases the callers, and the sender is given up.
+// A sender has one pipeline on the wire at a time, and a watchdog over it.
+//
+// The watchdog measures silence, not the length of the exchange. Each reply starts
+// the timeout anew, and so does each step in setting up a connection. A Redis that is
+// far away, or has much to say, is therefore not taken for a dead one.
+//
+// go-redis cannot be made to return on time. So when the silence is too long, the
+// watchdog fails the calls itself, and the sender is abandoned for a new one.
 type sender struct {
-	shard  *Shard
-	ctx    context.Context
-	cancel context.CancelFunc
-	timer  *time.Timer
-	batch  atomic.Pointer[batch]
+	shard    *Shard
+	client   *redis.Client
+	timeout  time.Duration
+	ctx      context.Context
+	cancel   context.CancelFunc
+	replace  func() // called when the sender is abandoned
+	commands []*command
+
+	lastHeard  atomic.Int64 // the last sign of life, or the start of the exchange
+	dialed     atomic.Bool  // this exchange has made a connection
+	roundTrip  atomic.Int64 // the silence before the first reply
+	firstReply atomic.Int64 // when that reply came; 0 until it has
+
+	mu       sync.Mutex
+	calls    []*Call // on the wire; whoever takes them from here must end them
+	watchdog *time.Timer
+	watching bool // the watchdog's timer is set
 }
 
-func (s *Shard) newSender(givenUp func()) *sender {
-	w := &sender{shard: s}
-	w.ctx, w.cancel = context.WithCancel(s.pipe.ctx)
-	w.timer = time.AfterFunc(clock.Forever, func() {
-		s.fit(w.batch.Load(), s.pipe.timeout)
-		w.fail(fmt.Errorf("redis did not answer within %v", s.pipe.timeout))
-		w.cancel()
-		givenUp()
-	})
-	w.timer.Stop()
+type senderKey struct{}
+
+func (s *Shard) newSender(client *redis.Client, timeout time.Duration, replace func()) *sender {
+	w := &sender{shard: s, client: client, timeout: timeout, replace: replace}
+	w.ctx, w.cancel = context.WithCancel(context.WithValue(s.pipe.ctx, senderKey{}, w))
+	w.watchdog = time.AfterFunc(clock.Forever, w.checkSilence)
 	return w
 }
 
-// send reports false if the sender has been given up.
-func (w *sender) send(b *batch) bool {
-	w.batch.Store(b)
-	w.timer.Reset(w.shard.pipe.timeout)
-	if err := w.shard.exchange(w.ctx, b); err != nil {
-		w.fail(err)
-	}
-	inTime := w.timer.Stop()
-	if len(b.calls) >= minBatchCalls {
-		w.shard.fit(b, clock.Now().Sub(b.anchor.Local))
-	}
-	b.finish(nil)
-	if inTime {
-		w.batch.Store(nil) // its replies may be large
-	}
-	return inTime
+func (w *sender) close() {
+	w.watchdog.Stop()
+	w.cancel()
 }
 
-func (w *sender) fail(err error) {
+// send makes the calls and ends them. It reports false if the sender has been abandoned.
+func (w *sender) send(calls []*Call) bool {
+	x := exchange{calls: calls, commands: w.commands[:0], anchor: clock.Anchor{Local: clock.Now()}}
+	w.begin(calls, x.anchor.Local)
+	err := w.exchange(&x)
+	if w.takeCalls() == nil {
+		return false
+	}
+	if err != nil {
+		w.fail(calls, err)
+	} else {
+		replying := time.Duration(w.lastHeard.Load() - w.firstReply.Load())
+		w.shard.observe(len(calls), time.Duration(w.roundTrip.Load()), replying)
+		x.deliver()
+	}
+	w.commands = x.commands
+	clear(w.commands) // their replies may be large
+	return true
+}
+
+// begin leaves a timer that is already set alone. Setting it for each pipeline would
+// cost more than letting it fire once for each timeout and find nothing wrong.
+func (w *sender) begin(calls []*Call, now clock.Instant) {
+	w.lastHeard.Store(int64(now))
+	w.firstReply.Store(0)
+	w.dialed.Store(false)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.calls = calls
+	if !w.watching {
+		w.watching = true
+		w.watchdog.Reset(w.timeout)
+	}
+}
+
+func (w *sender) takeCalls() (calls []*Call) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	calls, w.calls = w.calls, nil
+	return calls
+}
+
+func (w *sender) fail(calls []*Call, err error) {
+	if isTimeout(err) {
+		w.shard.observeTimeout(len(calls))
+	}
 	w.shard.Trip(err) // first, so that the callers' next calls fail at once
-	w.batch.Load().finish(err)
+	for _, c := range calls {
+		c.fail(err)
+	}
+}
+
+// checkSilence is the watchdog. It holds the lock while it fails the calls, so that
+// they have ended by the time that send returns.
+func (w *sender) checkSilence() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	left := clock.Instant(w.lastHeard.Load()).Add(w.timeout).Sub(clock.Now())
+	switch {
+	case w.calls == nil:
+		w.watching = false
+	case left > 0:
+		w.watchdog.Reset(left)
+	default:
+		w.fail(w.calls, silenceError(w.timeout))
+		w.calls = nil
+		w.cancel()
+		w.replace()
+	}
+}
+
+func (w *sender) noteReply() {
+	now := int64(clock.Now())
+	if before := w.lastHeard.Swap(now); w.firstReply.Load() == 0 {
+		w.firstReply.Store(now)
+		w.roundTrip.Store(now - before)
+	}
+}
+
+type silenceError time.Duration
+
+func (e silenceError) Error() string {
+	return fmt.Sprintf("redis did not answer within %v", time.Duration(e))
+}
+
+func (silenceError) Timeout() bool { return true }
+
+func isTimeout(err error) bool {
+	timeout, ok := errors.AsType[interface {
+		error
+		Timeout() bool
+	}](err)
+	return ok && timeout.Timeout()
 }

@@ -3,6 +3,7 @@ package pipe
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,8 +14,19 @@ import (
 )
 
 const (
-	senders  = 2 // pipelines on the wire at once; more would only make each smaller
-	maxWaits = 4 // timeouts that a pipeline may wait; a Redis that is only slow still spares the origin
+	// senders is how many queued pipelines are on the wire at once. More would only
+	// make each smaller.
+	senders = 2
+	// maxWaits is how many timeouts a call may wait in the queue. A Redis that is only
+	// slow still spares the origin.
+	maxWaits = 4
+	// maxReplyTimeouts is how many timeouts a pipeline may last while its replies keep coming.
+	maxReplyTimeouts = 8
+
+	// A shard that times out twice within flapWindow must answer in half the timeout to
+	// come back, for flapWindow more. Each return makes every local copy unverified, so
+	// a Redis that hovers about the timeout would cost the origin more than a dead one.
+	flapWindow = 30 * time.Second
 )
 
 var (
@@ -29,22 +41,35 @@ var (
 // The breaker opens at the first failure and no call tests it: only Restore
 // closes it, once the link has repaired what the failure may have cost.
 type Shard struct {
-	pipe   *Pipe
-	client *redis.Client
+	pipe *Pipe
+	// Both are clones of the user's client, and share its pools. They differ in their
+	// socket deadlines, by which a connection to a frozen server is given up.
+	strict  *redis.Client // for short exchanges: one timeout
+	lenient *redis.Client // for pipelines: maxReplyTimeouts
+
 	up     atomic.Bool
+	merges atomic.Bool
 	anchor atomic.Pointer[clock.Anchor] // the last reading of its clock
 
 	mu      sync.Mutex
 	work    sync.Cond
 	queue   queue
-	cause   error // why it is down
+	sizer   sizer
+	onWire  int     // pipelines, not counting probes
+	spare   *sender // for a caller who finds the shard idle; nil while in use
 	retired bool
+
+	timedOutAt    clock.Instant // when a timeout last took it down
+	flappingUntil clock.Instant
 }
 
 func newShard(p *Pipe, client *redis.Client) *Shard {
-	// The clone shares the client's pools. Its socket deadlines are ours, so
-	// that a connection to a frozen server is given up along with its calls.
-	s := &Shard{pipe: p, client: client.WithTimeout(p.timeout), queue: queue{callsEach: maxBatchCalls}}
+	s := &Shard{
+		pipe: p, sizer: sizer{maxCalls: maxPipelineCalls},
+		strict: client.WithTimeout(p.timeout), lenient: client.WithTimeout(maxReplyTimeouts * p.timeout),
+	}
+	s.strict.AddHook(setupHook{})
+	s.lenient.AddHook(setupHook{})
 	s.work.L = &s.mu
 	for range senders {
 		go s.serve()
@@ -53,57 +78,67 @@ func newShard(p *Pipe, client *redis.Client) *Shard {
 }
 
 // Addr names the shard in logs.
-func (s *Shard) Addr() string { return s.client.Options().Addr }
+func (s *Shard) Addr() string { return s.strict.Options().Addr }
 
 // Up reports whether the shard takes calls.
 func (s *Shard) Up() bool { return s.up.Load() }
 
-// Cause returns the failure that took the shard down.
-func (s *Shard) Cause() error {
+// RoundTrip is how long the shard last took to answer a short pipeline.
+func (s *Shard) RoundTrip() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.cause
+	return s.sizer.roundTrip
 }
+
+// SetMerging says whether one script may work on any keys of the shard. Until it is
+// set, each call of a batch script is sent on its own.
+func (s *Shard) SetMerging(allowed bool) { s.merges.Store(allowed) }
 
 // Restore lets the shard take calls again.
 func (s *Shard) Restore() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.cause = nil
 	s.up.Store(!s.retired)
 }
 
 // Trip takes the shard down, and fails the calls that wait for it.
 func (s *Shard) Trip(cause error) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	wasUp := s.up.Swap(false)
-	waiting := s.queue.batches
-	s.queue.batches, s.cause = nil, cause
-	s.mu.Unlock()
-	for _, b := range waiting {
-		b.finish(cause)
+	s.queue.failBefore(clock.Never, cause)
+	if !wasUp {
+		return
 	}
-	if wasUp {
-		s.pipe.trips.Add(1)
-		s.pipe.changed()
+	if now := clock.Now(); isTimeout(cause) {
+		if now.Sub(max(s.timedOutAt, s.flappingUntil)) < flapWindow {
+			s.flappingUntil = now.Add(flapWindow)
+		}
+		s.timedOutAt = now
 	}
+	s.pipe.trips.Add(1)
+	s.pipe.changed()
 }
 
 // Subscribe opens a subscription on the shard.
 func (s *Shard) Subscribe(ctx context.Context, channels ...string) *redis.PubSub {
-	return s.client.Subscribe(ctx, channels...)
+	return s.strict.Subscribe(ctx, channels...)
 }
 
 // Probe sends calls in a pipeline of their own, even if the shard is down.
 func (s *Shard) Probe(calls ...*Call) {
-	b := newBatch()
-	for _, c := range calls {
-		b.add(c)
+	timeout := s.pipe.timeout
+	s.mu.Lock()
+	if !s.Up() && clock.Now() < s.flappingUntil {
+		timeout /= 2
 	}
+	s.mu.Unlock()
+
+	makeGroup(calls)
 	go func() {
-		w := s.newSender(func() {})
-		defer w.cancel()
-		w.send(b)
+		w := s.newSender(s.strict, timeout, func() {})
+		defer w.close()
+		w.send(calls)
 	}()
 }
 
@@ -112,55 +147,119 @@ func (s *Shard) retire() {
 	s.retired = true
 	s.up.Store(false)
 	s.work.Broadcast()
+	if s.spare != nil {
+		s.spare.close()
+	}
 	s.mu.Unlock()
 	s.Trip(ErrDown)
 }
 
+func makeGroup(calls []*Call) {
+	g := &calls[0].leads
+	g.done = make(chan struct{})
+	g.left.Store(int32(len(calls)))
+	for _, c := range calls {
+		c.group = g
+	}
+}
+
 func (s *Shard) enqueue(calls []*Call) {
+	// A group ends with its last call, so one that spanned many pipelines would keep
+	// those who wait for its first calls waiting.
+	for chunk := range slices.Chunk(calls, maxPipelineCalls) {
+		makeGroup(chunk)
+	}
+	now := clock.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	before := len(s.queue.batches)
+	if s.queue.empty() {
+		s.work.Signal() // otherwise a sender has been woken already, or all are busy
+	}
 	for _, c := range calls {
 		if !s.Up() {
-			c.err = ErrDown
-		} else if !s.queue.add(c) {
-			c.err = errBacklog
-		}
-	}
-	for range min(len(s.queue.batches)-before, senders) {
-		s.work.Signal()
-	}
-}
-
-// serve sends batches until the shard is retired. Calls gather in the queue
-// while the senders are busy, so batches grow with load and a lone call never waits.
-func (s *Shard) serve() {
-	w := s.newSender(func() { go s.serve() })
-	defer w.cancel()
-	for b := s.next(); b != nil; b = s.next() {
-		if clock.Now().Sub(b.made) > maxWaits*s.pipe.timeout {
-			b.finish(errBacklog)
-		} else if !w.send(b) {
-			return
+			c.fail(ErrDown)
+		} else if !s.queue.add(c, now) {
+			c.fail(errBacklog)
 		}
 	}
 }
 
-// next waits for a batch, and returns nil once the shard is retired.
-func (s *Shard) next() *batch {
+// sendIfIdle makes the call in the caller's goroutine, which saves waking a sender
+// and being woken by it. It reports false if the shard has other work: the call
+// should then share a pipeline with that.
+func (s *Shard) sendIfIdle(c *Call) bool {
+	s.mu.Lock()
+	if !s.Up() || s.onWire > 0 || !s.queue.empty() {
+		s.mu.Unlock()
+		return false
+	}
+	w := s.spare
+	s.spare = nil
+	s.onWire++
+	s.mu.Unlock()
+
+	if w == nil {
+		w = s.newSender(s.strict, s.pipe.timeout, func() {})
+	}
+	reusable := w.send([]*Call{c})
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for len(s.queue.batches) == 0 && !s.retired {
+	s.onWire--
+	if reusable && !s.retired {
+		s.spare = w
+	} else {
+		w.close()
+	}
+	return true
+}
+
+// serve sends pipelines until the shard is retired. Calls gather in the queue
+// while the senders are busy, so pipelines grow with load and a lone call never waits.
+func (s *Shard) serve() {
+	w := s.newSender(s.lenient, s.pipe.timeout, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.onWire--
+		go s.serve()
+	})
+	defer w.close()
+	for calls := s.next(nil); len(calls) > 0 && w.send(calls); {
+		calls = s.next(calls)
+	}
+}
+
+// next waits for the calls of a sender's next pipeline, and returns none once the
+// shard is retired. It reuses the slice of the pipeline that has just ended, if any.
+func (s *Shard) next(ended []*Call) []*Call {
+	clear(ended)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(ended) > 0 {
+		s.onWire--
+	}
+	for !s.retired {
+		s.queue.failBefore(clock.Now().Add(-maxWaits*s.pipe.timeout), errBacklog)
+		if calls := s.queue.take(ended[:0], s.sizer.maxCalls); len(calls) > 0 {
+			s.onWire++
+			if !s.queue.empty() {
+				s.work.Signal()
+			}
+			return calls
+		}
 		s.work.Wait()
 	}
-	if s.retired {
-		return nil
-	}
-	return s.queue.next()
+	return nil
 }
 
-func (s *Shard) fit(b *batch, took time.Duration) {
+func (s *Shard) observe(calls int, waiting, replying time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.queue.fit(len(b.calls), took, s.pipe.timeout)
+	s.sizer.observe(calls, waiting, replying, s.pipe.timeout)
+}
+
+func (s *Shard) observeTimeout(calls int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sizer.shrink(calls)
 }

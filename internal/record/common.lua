@@ -7,16 +7,6 @@
 -- Times are this server's, in microseconds. Every script returns a list.
 local key, NEVER = KEYS[1], 9000000000000000
 
-local function time()
-  local t = redis.call('TIME')
-  return t[1] * 1000000 + t[2]
-end
-
--- Lua would print a large number as 1.79e+15.
-local function int(n)
-  return string.format('%.0f', n)
-end
-
 -- A header's generation, fresh and keep; nothing if it cannot be read.
 local function times(header)
   local generation, fresh, keep = string.match(header or '', '^1 (%d+) (%d+) (%d+) ')

@@ -44,7 +44,7 @@ type Records struct {
 	// Arguments of every call, boxed once.
 	headerField, valueField, channel, leaseMs any
 
-	size atomic.Int64 // of recent values, erring high
+	size pipe.SizeEstimate
 }
 
 // New returns the records of a cache.
@@ -66,12 +66,7 @@ func milliseconds(d time.Duration) int64 {
 }
 
 // NoteSize takes the size of a value that has been read or loaded.
-func (r *Records) NoteSize(bytes int) {
-	const small = 1 << 10 // a full pipeline of these is no burden
-	if old := r.size.Load(); old > small || bytes > small {
-		r.size.Store(max(int64(bytes), old-old/16))
-	}
-}
+func (r *Records) NoteSize(bytes int) { r.size.Note(bytes) }
 
 // Key returns the Redis key of a record.
 func (r *Records) Key(id string) string { return r.names.Record(id) }
@@ -94,7 +89,7 @@ type Look struct {
 // of what Redis does.
 func (r *Records) Read(id string) *pipe.Call {
 	key := r.names.Record(id)
-	return pipe.Command(key, "hmget", key, r.headerField, r.valueField, "lease").Timed().Expecting(int(r.size.Load()))
+	return pipe.Command(key, "hmget", key, r.headerField, r.valueField, "lease").Timed().Expecting(&r.size)
 }
 
 // Found reads the reply to Read. What belongs to an earlier generation is left out.
@@ -152,9 +147,8 @@ func NewToken() string { return tokenPrefix + strconv.FormatUint(tokenCount.Add(
 // fresh value whose header is not seen. With no token it only looks. Either way,
 // if another holds the lease, the end of that lease will be announced.
 func (r *Records) Acquire(id, seen string, l Lease) *pipe.Call {
-	expected := int(r.size.Load())
 	return leaseScript.Call(r.names.Record(id), r.headerField, r.valueField, seen, l.Token, l.Generation, r.leaseMs).
-		Expecting(expected)
+		Expecting(&r.size)
 }
 
 // Acquired reads the reply to Acquire.
