@@ -8,14 +8,17 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/filter"
 	"github.com/levee/levee/internal/flight"
+	"github.com/levee/levee/internal/freshness"
 	"github.com/levee/levee/internal/hotkeys"
 	"github.com/levee/levee/internal/keys"
 	"github.com/levee/levee/internal/link"
 	"github.com/levee/levee/internal/local"
-	"github.com/levee/levee/internal/pipe"
-	"github.com/levee/levee/internal/record"
+	"github.com/levee/levee/internal/miss"
+	"github.com/levee/levee/internal/pins"
+	"github.com/levee/levee/internal/remote"
 	"github.com/levee/levee/internal/wire"
 )
 
@@ -23,35 +26,39 @@ import (
 type Cache[K comparable, V any] struct {
 	cfg     Config[K, V]
 	keys    *keys.Codec[K]
-	origin  *Origin
 	local   *local.Tier[K, V]
+	policy  *freshness.Policy[K, V]
 	flights *flight.Table[K, V]
-	retries retries[K]
-	lag     *lagClock
-	count   *counters
+	misses  *miss.Resolver[K, V]
+	remote  *remote.Tier[V]
+	topic   topic
+	origin  *Origin
 	hot     *hotkeys.Sketch[K]
-	pins    pins[K]
-	filter  *filter.Filter // nil without Config.Filter
-	audits  chan K         // unbuffered: it takes a key only when the audit is ready for one
+	pins    *pins.Schedule[K]
+	count   *counters
 
-	// These are nil without a Store.
-	pipe    *pipe.Pipe
-	names   wire.Cache
-	topic   *link.Topic
-	records *record.Records
+	filter   *filter.Filter // nil without Config.Filter
+	audits   chan K         // unbuffered: it takes a key only when the audit is ready for one
+	logAudit rate.Sometimes
 
-	ctx     context.Context // of every flight; it ends at Close
+	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
-	workers sync.WaitGroup // loader calls, and the cache's own goroutines
+	workers sync.WaitGroup // the cache's own goroutines
 	close   func()
-
-	// Traffic decides how often these happen, so each is logged now and then.
-	logUnreadable, logUnstorable, logLocker, logRefresh, logAudit rate.Sometimes
 }
 
-// spareFlights is how many keys a cache may be reading from Redis, or waiting for
-// other processes to load, beyond those that the origin can run and queue.
-const spareFlights = 1 << 16
+// A topic is a cache's tie to the other processes: a *link.Topic, or link.Alone for a
+// cache without a Store.
+type topic interface {
+	remote.Topic
+	WaitSynced(ctx context.Context) error
+	Invalidate(ctx context.Context, ids []string) error
+	InvalidateAll(ctx context.Context) error
+	AnyDeferred() bool
+	Deferred(id string) bool
+	RaisedAt() clock.Instant
+	Detach(link.Listener)
+}
 
 // New returns a cache, or an error that names each wrong field.
 // It does not wait for Redis.
@@ -75,39 +82,79 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 		return nil, err
 	}
 
-	c := &Cache[K, V]{cfg: cfg, keys: keyCodec, origin: cfg.Origin, lag: newLagClock(cfg.ReplicaLag), count: new(counters)}
+	c := &Cache[K, V]{
+		cfg: cfg, keys: keyCodec, origin: cfg.Origin, hot: hotkeys.New[K](), count: new(counters),
+		audits: make(chan K), logAudit: rate.Sometimes{Interval: time.Minute},
+	}
 	if c.origin == nil {
 		if c.origin, err = NewOrigin(OriginConfig{Logger: cfg.Logger}); err != nil {
 			return nil, err
 		}
 	}
-	c.local = local.New[K, V](local.Config{Entries: cfg.LocalSize, Bytes: cfg.LocalBytes, Stale: c.staleWindow()})
-	c.flights = flight.NewTable(c.local, min(c.origin.cfg.MaxQueue, 1<<30)+min(c.origin.cfg.MaxLoads, spareFlights)+spareFlights)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.close = sync.OnceFunc(c.shutDown)
-	for _, s := range []*rate.Sometimes{&c.logUnreadable, &c.logUnstorable, &c.logLocker, &c.logRefresh, &c.logAudit} {
-		s.Interval = time.Minute
-	}
-	c.hot, c.filter, c.audits = hotkeys.New[K](), c.newFilter(), make(chan K)
-	c.pins = pins[K]{news: make(chan struct{}, 1), all: make(map[K]*pin)}
-	c.start()
-	return c, nil
-}
+	c.wireLocal()
+	c.wireRemote() // from here on, the listener is called
+	c.wireMisses()
 
-// start joins the fleet and begins the background work.
-func (c *Cache[K, V]) start() {
-	if s := c.cfg.Store; s != nil {
-		c.pipe, c.names = s.pipe, s.names.Cache(c.cfg.Name)
-		c.records = record.New(c.names, c.cfg.Version, s.cfg.LeaseTTL)
-		c.topic = s.link.Attach(c.names, c.cfg.ReplicaLag, c.filter != nil, listener[K, V]{c})
-	}
 	c.workers.Go(c.watchHotKeys)
-	c.workers.Go(c.keepPins)
+	c.workers.Go(func() { c.pins.Run(c.ctx) })
 	c.workers.Go(func() { c.local.Sweep(c.ctx) })
 	if c.filter != nil {
 		c.workers.Go(c.keepFilter)
 		c.workers.Go(c.audit)
 	}
+	return c, nil
+}
+
+// spareFlights is how many keys a cache may be reading from Redis, or waiting for
+// other processes to load, beyond those that the origin can run and queue.
+const spareFlights = 1 << 16
+
+// wireLocal builds the parts that live in this process alone.
+func (c *Cache[K, V]) wireLocal() {
+	cfg, limits := &c.cfg, &c.origin.cfg
+	rules := freshness.Config[K, V]{
+		TTL: cfg.TTL, TTLFunc: cfg.TTLFunc, NotFoundTTL: cfg.NotFoundTTL, Jitter: cfg.Jitter, RefreshAhead: cfg.RefreshAhead,
+		StaleWhileRevalidate: cfg.StaleWhileRevalidate, StaleIfError: cfg.StaleIfError,
+		SlideUpTo: cfg.SlideUpTo, ReplicaLag: cfg.ReplicaLag, LocalTTL: cfg.LocalTTL,
+	}
+	c.local = local.New[K, V](local.Config{Entries: cfg.LocalSize, Bytes: cfg.LocalBytes, Stale: rules.StaleWindow()})
+	c.policy = freshness.New(rules, c.local)
+	c.flights = flight.NewTable(c.local, min(limits.MaxQueue, 1<<30)+min(limits.MaxLoads, spareFlights)+spareFlights)
+	c.pins = pins.New(pins.Config[K]{
+		SetPinned: c.flights.SetPinned, DueAt: c.pinDueAt, Refresh: c.refreshPins, Retries: freshness.Retries,
+	})
+	c.filter = c.newFilter()
+}
+
+// wireRemote joins the fleet, if there is one.
+func (c *Cache[K, V]) wireRemote() {
+	cfg := &c.cfg
+	tier := remote.Config[V]{Codec: cfg.Codec, NeedsSizes: cfg.LocalBytes > 0, Log: cfg.Logger}
+	c.topic = link.Alone{Listener: listener[K, V]{c}}
+	if s := cfg.Store; s != nil {
+		tier.Pipe, tier.Names, tier.LeaseTTL = s.pipe, s.names.Cache(cfg.Name), s.cfg.LeaseTTL
+		tier.Version, tier.ReplicaLag = cfg.Version, cfg.ReplicaLag
+		c.topic = s.link.Attach(tier.Names, cfg.ReplicaLag, c.filter != nil, listener[K, V]{c})
+	}
+	tier.Topic = c.topic
+	c.remote = remote.New(tier)
+}
+
+func (c *Cache[K, V]) wireMisses() {
+	cfg := &c.cfg
+	path := miss.Config[K, V]{
+		Local: c.local, Flights: c.flights, Policy: c.policy, Remote: c.remote, Origin: c.origin.runner,
+		Load: loader[K, V]{cfg, &c.count.loads}.load, LoadFailed: c.count.loads.failed, MaxBatch: cfg.MaxBatch,
+		FleetClearedAt: c.topic.RaisedAt, LoadContext: cfg.LoadContext, NeedsEncoding: cfg.LocalBytes > 0, Log: cfg.Logger,
+	}
+	if cfg.Locker != nil {
+		path.Lock = func(ctx context.Context, id string) (func(), error) {
+			return cfg.Locker.Lock(ctx, wire.Escape(cfg.Name)+":"+id)
+		}
+	}
+	c.misses = miss.New(c.ctx, path)
 }
 
 // Name returns Config.Name.
@@ -120,12 +167,11 @@ func (c *Cache[K, V]) Name() string { return c.cfg.Name }
 // A cache works without this call. Do not make it a readiness probe: an outage of
 // Redis would then take down a service that could have carried on.
 func (c *Cache[K, V]) WaitSynced(ctx context.Context) error {
-	ctx, stop := c.untilClosed(ctx)
-	defer stop()
-	var err error
-	if c.topic != nil {
-		err = linkError("waiting for Redis", c.topic.WaitSynced(ctx))
-	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.ctx, cancel)()
+
+	err := linkError("waiting for Redis", c.topic.WaitSynced(ctx))
 	if err == nil && c.filter != nil {
 		err = linkError("waiting for the filter", c.filter.WaitInUse(ctx))
 	}
@@ -133,16 +179,6 @@ func (c *Cache[K, V]) WaitSynced(ctx context.Context) error {
 		return ErrClosed
 	}
 	return err
-}
-
-// untilClosed returns a context that also ends when the cache is closed.
-func (c *Cache[K, V]) untilClosed(ctx context.Context) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	unhook := context.AfterFunc(c.ctx, cancel)
-	return ctx, func() {
-		unhook()
-		cancel()
-	}
 }
 
 func (c *Cache[K, V]) closed() bool { return c.ctx.Err() != nil }
@@ -157,8 +193,9 @@ func (c *Cache[K, V]) sleep(d time.Duration) (open bool) {
 	}
 }
 
-// Close cancels the cache's loads and gives back their leases. Calls that wait, and
-// later ones, return [ErrClosed]. Deferred writes stay with the Store.
+// Close cancels the cache's loads and gives back their leases, and waits for the values
+// that are on their way to Redis. Calls that wait, and later ones, return [ErrClosed].
+// Deferred writes stay with the Store.
 func (c *Cache[K, V]) Close() error {
 	c.close()
 	return nil
@@ -167,11 +204,10 @@ func (c *Cache[K, V]) Close() error {
 func (c *Cache[K, V]) shutDown() {
 	c.cancel()
 	<-c.flights.Close()
-	if c.topic != nil {
-		c.topic.Detach(listener[K, V]{c})
-	}
+	c.topic.Detach(listener[K, V]{c})
 	returned := make(chan struct{})
 	go func() {
+		c.misses.Wait()
 		c.workers.Wait()
 		close(returned)
 	}()
@@ -180,6 +216,6 @@ func (c *Cache[K, V]) shutDown() {
 	case <-time.After(loadersOnClose):
 	}
 	if c.cfg.Origin == nil {
-		c.origin.queue.Close()
+		c.origin.runner.Queue().Close()
 	}
 }

@@ -18,7 +18,8 @@ type Config[K comparable, V any] struct {
 	// Load reads one key from the origin. It returns ErrNotFound or sql.ErrNoRows
 	// for a key that has no value.
 	Load func(ctx context.Context, key K) (V, error)
-	// LoadMany reads several. A key that it leaves out is not found.
+	// LoadMany reads several. A key that it leaves out is not found. To fail only some
+	// keys, it returns a map that is not nil along with a *BatchError[K] that names them.
 	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
 	// MaxBatch is the most keys in one call of LoadMany. The default is 500.
 	MaxBatch int
@@ -31,13 +32,15 @@ type Config[K comparable, V any] struct {
 
 	// LoadContext copies values from the context of the caller who started a load,
 	// such as a trace, to the load's own. A load serves many callers, so without
-	// this it has none of their values: no transaction and no tenant.
+	// this it has none of their values: no transaction and no tenant. It is called
+	// before the caller's read returns, so a framework may reuse its contexts.
 	LoadContext func(load, caller context.Context) context.Context
 
 	// TTL is the oldest that a fresh value may be, counted from when its load began.
 	TTL time.Duration
 	// TTLFunc gives each value a TTL of its own in place of TTL. A value whose TTL
-	// is zero or less is not cached.
+	// is zero or less is not cached. It is also asked about each value read from Redis,
+	// which another process may have given a longer TTL.
 	TTLFunc func(key K, value V) time.Duration
 	// Jitter shortens each TTL by a random share, up to this, so that keys filled
 	// together do not expire together. The default is 0.1.

@@ -6,7 +6,7 @@
 // of a process share both. Every read takes the same way, and stops at the first
 // step that can answer it:
 //
-//	local tier → key rule → filter → flight → Redis → permit → lease → loader → fenced fill
+//	local tier → key rule → filter → flight → Redis → queue → lease → permit → loader → fenced fill
 //
 // After a write to the database commits, call [Cache.Invalidate].
 //

@@ -5,9 +5,11 @@ import (
 	"iter"
 	"time"
 
-	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/filter"
 	"github.com/levee/levee/internal/flight"
+	"github.com/levee/levee/internal/guard"
+	"github.com/levee/levee/internal/miss"
+	"github.com/levee/levee/internal/origin"
 )
 
 // A Filter refuses keys that exist nowhere, from a Bloom filter in each process's
@@ -58,11 +60,11 @@ func (c *Cache[K, V]) newFilter() *filter.Filter {
 }
 
 func (c *Cache[K, V]) keepFilter() {
-	if c.topic == nil {
+	if s := c.cfg.Store; s != nil {
+		c.filter.Follow(c.ctx, filter.Store{Pipe: s.pipe, Names: s.names.Cache(c.cfg.Name)}, c.topic)
+	} else {
 		c.filter.Run(c.ctx)
-		return
 	}
-	c.filter.Follow(c.ctx, filter.Store{Pipe: c.pipe, Names: c.names}, c.topic)
 }
 
 func (c *Cache[K, V]) scan(ctx context.Context, add func(text []byte)) error {
@@ -71,26 +73,25 @@ func (c *Cache[K, V]) scan(ctx context.Context, add func(text []byte)) error {
 		return err
 	}
 	defer release()
-	_, err = safely("Filter.Keys", func() (none struct{}, _ error) {
+	return guard.Do("Filter.Keys", func() error {
 		var buf [128]byte
 		for key, err := range c.cfg.Filter.Keys(ctx) {
 			if err != nil {
-				return none, err
+				return err
 			}
 			if ctx.Err() != nil {
-				return none, ctx.Err()
+				return ctx.Err()
 			}
 			if text, err := c.keys.Append(buf[:0], key); err == nil { // any other key is invalid to read, too
 				add(text)
 			}
 		}
-		return none, nil
+		return nil
 	})
-	return err
 }
 
-// judge asks the filter about a key, and hands one refused key at a time to the audit.
-func (c *Cache[K, V]) judge(key K, text []byte) filter.Verdict {
+// askFilter gives the filter's verdict on a key, and hands one refused key at a time to the audit.
+func (c *Cache[K, V]) askFilter(key K, text []byte) filter.Verdict {
 	verdict := c.verdict(text)
 	if verdict == filter.Refused {
 		select {
@@ -104,7 +105,7 @@ func (c *Cache[K, V]) judge(key K, text []byte) filter.Verdict {
 func (c *Cache[K, V]) verdict(text []byte) filter.Verdict {
 	// A downloaded filter lacks our deferred writes. Each is added before it leaves
 	// the queue, so the queue is asked first.
-	if c.filter == nil || c.topic != nil && c.topic.Deferred(text) {
+	if c.filter == nil || c.topic.AnyDeferred() && c.topic.Deferred(string(text)) {
 		return filter.Admitted
 	}
 	return c.filter.Judge(text)
@@ -122,13 +123,25 @@ func (c *Cache[K, V]) audit() {
 		}
 		select {
 		case key := <-c.audits:
-			c.readAll(c.ctx, []K{key}, 1, c.beginWarm, func(r *read[K, V], _ clock.Instant) {
-				// A value from Redis may be of a row that has since been deleted.
-				suspect, found = r.id, r.answer.Source == flight.Origin && r.answer.Entry != nil && !r.answer.Entry.Absent
-			})
+			suspect, found = c.loadRefused(key)
 		case <-c.ctx.Done():
 		}
 	}
+}
+
+// loadRefused reports whether the origin has a row for a key that the filter refuses.
+func (c *Cache[K, V]) loadRefused(key K) (id string, found bool) {
+	record, ok := c.recordOf(key)
+	if !ok {
+		return "", false
+	}
+	reads := []miss.Read[K, V]{{
+		Key: key, Record: record, Seen: c.local.Peek(key), NeedsFlight: true, Interest: flight.Interest{Class: origin.Background},
+	}}
+	c.misses.Resolve(c.ctx, reads)
+	// A value from Redis may be of a row that has since been deleted.
+	a := reads[0].Answer
+	return record.ID(), a.Source == flight.Origin && a.Entry != nil && !a.Entry.Absent
 }
 
 func (c *Cache[K, V]) missed(id string) {

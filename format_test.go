@@ -53,6 +53,7 @@ func TestVersion1RecordsAndHotKeys(t *testing.T) {
 
 	must(t, r.Client().Del(bg, recordKey("leased")).Err())
 	gets(t, waiting, "of leased")
+	settled(t, c)
 	matches(t, r.Client().HGet(bg, recordKey("leased"), "h:v7").Val(), "1 "+sampleGeneration+`( 9000000000000000){2} \d{16} 9000000000000000 0 \d+`)
 }
 

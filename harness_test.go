@@ -312,6 +312,12 @@ func eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
+// settled waits until the values that c has loaded are in Redis. A read returns before that.
+func settled[K comparable, V any](t testing.TB, c *levee.Cache[K, V]) {
+	t.Helper()
+	eventually(t, "every flight has ended", func() bool { return c.Stats().Flights == 0 })
+}
+
 func comesToRead(t testing.TB, c *cache, key, want string) {
 	t.Helper()
 	eventually(t, fmt.Sprintf("%q reads as %q", key, want), func() bool {

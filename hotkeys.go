@@ -33,7 +33,7 @@ func (c *Cache[K, V]) watchHotKeys() {
 	for tick, open := 1, true; open; tick++ {
 		open = c.sleep(hotkeys.TickEvery)
 		unposted = c.hot.Tick() || unposted
-		if unposted && c.topic != nil && (!open || tick%postEvery == 0) {
+		if unposted && c.cfg.Store != nil && (!open || tick%postEvery == 0) {
 			unposted = c.postHotKeys() != nil
 		}
 	}
@@ -42,9 +42,10 @@ func (c *Cache[K, V]) watchHotKeys() {
 func (c *Cache[K, V]) postHotKeys() error {
 	var ids []hotkeys.Hot[string]
 	for _, hot := range c.hot.Top(hotkeys.MaxKeys) {
-		if id, err := safely("MarshalText", func() (string, error) { return c.keys.Encode(hot.Key) }); err == nil {
-			ids = append(ids, hotkeys.Hot[string]{Key: id, Rate: hot.Rate})
+		if record, ok := c.recordOf(hot.Key); ok {
+			ids = append(ids, hotkeys.Hot[string]{Key: record.ID(), Rate: hot.Rate})
 		}
 	}
-	return c.pipe.Do(hotkeys.Post(c.names, ids)).Err()
+	s := c.cfg.Store
+	return s.pipe.Do(hotkeys.Post(s.names.Cache(c.cfg.Name), ids)).Err()
 }

@@ -1,37 +1,42 @@
 package levee
 
+import (
+	"github.com/levee/levee/internal/guard"
+	"github.com/levee/levee/internal/remote"
+)
+
 // A listener applies writes to a cache, whichever process made them.
 type listener[K comparable, V any] struct{ c *Cache[K, V] }
 
 func (l listener[K, V]) Written(id string) {
 	c := l.c
 	l.Added(id) // first, so that no read finds the copy gone and the key refused
-	c.lag.written(id)
+	c.policy.Lag.NoteWrite(id)
 	if key, ok := c.decodeKey(id); ok {
 		c.flights.Fence(key)
-		c.retries.forget(key)
+		c.policy.Failures.Forget(key)
 		if c.local.Pinned(key) {
-			c.pins.wake()
+			c.pins.Wake()
 		}
 	}
 }
 
 func (l listener[K, V]) Cleared() {
 	l.outdateFilter()
-	l.c.lag.cleared()
+	l.c.policy.Lag.NoteClear()
 	l.c.flights.FenceAll()
-	l.c.pins.wake()
+	l.c.pins.Wake()
 }
 
-func (l listener[K, V]) Broke() {
+func (l listener[K, V]) Relinked() {
 	l.outdateFilter()
-	l.c.flights.Doubt()
-	l.c.pins.wake()
+	l.c.flights.MarkUnverified()
+	l.c.pins.Wake()
 }
 
-func (l listener[K, V]) Released(id string, failed bool) {
+func (l listener[K, V]) LeaseEnded(id string, failed bool) {
 	if key, ok := l.c.decodeKey(id); ok {
-		l.c.flights.Released(key, failed)
+		l.c.flights.LeaseEnded(key, failed)
 	}
 }
 
@@ -53,8 +58,14 @@ func (l listener[K, V]) outdateFilter() {
 	}
 }
 
+// recordOf is for levee's own goroutines, where the key's MarshalText must be guarded.
+func (c *Cache[K, V]) recordOf(key K) (_ remote.Key, ok bool) {
+	text, err := guard.Call("MarshalText", func() ([]byte, error) { return c.keys.Append(nil, key) })
+	return c.remote.Key(text), err == nil
+}
+
 // decodeKey reports false for an id that cannot be in this cache.
 func (c *Cache[K, V]) decodeKey(id string) (K, bool) {
-	key, err := safely("UnmarshalText", func() (K, error) { return c.keys.Decode(id) })
+	key, err := guard.Call("UnmarshalText", func() (K, error) { return c.keys.Decode(id) })
 	return key, err == nil
 }

@@ -3,14 +3,13 @@ package levee
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"math"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/levee/levee/internal/budget"
+	"github.com/levee/levee/internal/fleet"
+	"github.com/levee/levee/internal/origin"
 )
 
 // OriginConfig sets up an [Origin].
@@ -81,15 +80,11 @@ func (cfg *OriginConfig) resolve() error {
 
 // An Origin is one database and its load budget, shared by the caches in front of it.
 type Origin struct {
-	cfg     OriginConfig
-	queue   *budget.Queue
-	breaker *budget.Breaker
-	member  *budget.Member // nil without FleetMaxLoads
-	scans   chan struct{}  // holds a token while a filter's scan runs
-	close   func()
-
-	loads, failures, timeouts             atomic.Uint64
-	shedFull, shedWaited, shedBreakerOpen atomic.Uint64
+	cfg    OriginConfig
+	runner *origin.Origin
+	member *fleet.Member // nil without FleetMaxLoads
+	scans  chan struct{} // holds a token while a filter's scan runs
+	close  func()
 }
 
 // ledgerSlack is ample time for a permit that has come back to pass through the ledger.
@@ -105,27 +100,22 @@ func NewOrigin(cfg OriginConfig) (*Origin, error) {
 	}
 	o := &Origin{cfg: cfg, scans: make(chan struct{}, 1)}
 	o.close = sync.OnceFunc(o.shutDown)
-	o.breaker = &budget.Breaker{At: cfg.BreakAt, For: cfg.BreakFor, OnChange: func(open bool) {
-		if open {
-			cfg.Logger.Warn("levee: the origin is failing; its breaker is open")
-		} else {
-			cfg.Logger.Info("levee: the origin has recovered; its breaker is closed")
-		}
-	}}
-	limits := budget.QueueConfig{Limit: cfg.MaxLoads, MaxQueue: cfg.MaxQueue, MaxWait: cfg.MaxWait, Rate: cfg.Rate}
+	limits := origin.QueueConfig{Limit: cfg.MaxLoads, MaxQueue: cfg.MaxQueue, MaxWait: cfg.MaxWait, Rate: cfg.Rate}
 	if cfg.FleetMaxLoads > 0 {
 		limits.Limit = 0 // until the ledger gives a share
 	}
-	o.queue = budget.NewQueue(limits)
+	o.runner = origin.New(origin.Config{
+		QueueConfig: limits, Timeout: cfg.Timeout, BreakAt: cfg.BreakAt, BreakFor: cfg.BreakFor, IsFailure: cfg.IsFailure, Log: cfg.Logger,
+	})
 	if cfg.FleetMaxLoads > 0 {
-		o.member = o.fleet().Join(o.queue, cfg.MaxLoads)
+		o.member = o.fleet().Join(o.runner.Queue(), cfg.MaxLoads)
 	}
 	return o, nil
 }
 
-func (o *Origin) fleet() budget.Fleet {
+func (o *Origin) fleet() fleet.Fleet {
 	s := o.cfg.Store
-	return budget.Fleet{
+	return fleet.Fleet{
 		Pipe: s.pipe, Link: s.link, Names: s.names, Log: o.cfg.Logger,
 		Origin: o.cfg.Name, Limit: o.cfg.FleetMaxLoads, Patience: min(o.cfg.Timeout, Forever-ledgerSlack) + ledgerSlack,
 	}
@@ -143,32 +133,7 @@ func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	parent := frameOf(ctx)
-	need := budget.Need{Class: budget.Caller}
-	if lender := parent.lender(o); lender != nil {
-		need.Lenders = []*budget.Permit{lender}
-	}
-	permit, err := o.acquire(ctx, need)
-	if err != nil {
-		return err
-	}
-	_, err = run(ctx, o, &frame{parent: parent, permit: permit, nested: len(need.Lenders) > 0},
-		func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) })
-	return err
-}
-
-func (o *Origin) acquire(ctx context.Context, need budget.Need) (*budget.Permit, error) {
-	claim, err := o.claim(need)
-	if err != nil {
-		return nil, err
-	}
-	select {
-	case <-claim.Done():
-		return o.permit(claim)
-	case <-ctx.Done():
-		claim.Cancel()
-		return nil, ctx.Err()
-	}
+	return o.runner.Do(ctx, fn)
 }
 
 // admitScan makes room for the scan of a filter, one at a time. A scan is long, so
@@ -183,10 +148,10 @@ func (o *Origin) admitScan(ctx context.Context) (release func(), err error) {
 	giveBack := func() {}
 	switch {
 	case o.member != nil:
-		giveBack, err = o.fleet().Guest(ctx)
+		giveBack, err = o.fleet().JoinAsScan(ctx)
 	case o.cfg.MaxLoads > 1:
-		var permit *budget.Permit
-		permit, err = o.acquire(ctx, budget.Need{Class: budget.Caller})
+		var permit *origin.Permit
+		permit, err = o.runner.Acquire(ctx, origin.Need{Class: origin.Caller})
 		giveBack = permit.Release
 	}
 	if err != nil {
@@ -199,37 +164,6 @@ func (o *Origin) admitScan(ctx context.Context) (release func(), err error) {
 	}, nil
 }
 
-// claim enters the queue, unless the breaker would refuse the load at the end of it.
-func (o *Origin) claim(need budget.Need) (*budget.Claim, error) {
-	if len(need.Lenders) == 0 && o.breaker.Refuses() {
-		return nil, o.shed(budget.ErrOpen)
-	}
-	return o.queue.Claim(need), nil
-}
-
-// permit takes the result of a claim that is done.
-func (o *Origin) permit(claim *budget.Claim) (*budget.Permit, error) {
-	permit, err := claim.Result()
-	if err != nil {
-		return nil, o.shed(err)
-	}
-	return permit, nil
-}
-
-func (o *Origin) shed(reason error) error {
-	switch {
-	case errors.Is(reason, budget.ErrClosed):
-		return ErrClosed
-	case errors.Is(reason, budget.ErrQueueFull):
-		o.shedFull.Add(1)
-	case errors.Is(reason, budget.ErrWaited):
-		o.shedWaited.Add(1)
-	case errors.Is(reason, budget.ErrOpen):
-		o.shedBreakerOpen.Add(1)
-	}
-	return overloaded(reason)
-}
-
 // Close sheds what waits, gives running loads a second to end, and hands this
 // process's permits back to the fleet. Close the Origin's caches first.
 func (o *Origin) Close() error {
@@ -239,7 +173,7 @@ func (o *Origin) Close() error {
 
 func (o *Origin) shutDown() {
 	select {
-	case <-o.queue.Close():
+	case <-o.runner.Queue().Close():
 	case <-time.After(loadersOnClose):
 	}
 	if o.member != nil {
@@ -275,13 +209,12 @@ type OriginStats struct {
 
 // Stats reads the Origin's state and counters.
 func (o *Origin) Stats() OriginStats {
-	usage := o.queue.Usage()
+	r := o.runner.Stats()
 	s := OriginStats{
-		Limit: usage.Limit, Running: usage.Running, PeakRunning: usage.Peak, Queued: usage.Queued,
-		Loads: o.loads.Load(), Failures: o.failures.Load(), Timeouts: o.timeouts.Load(),
-		ShedQueueFull: o.shedFull.Load(), ShedWaited: o.shedWaited.Load(), ShedBreakerOpen: o.shedBreakerOpen.Load(),
+		Limit: r.Limit, Running: r.Running, PeakRunning: r.Peak, Queued: r.Queued, BreakerOpen: r.BreakerOpen,
+		Loads: r.Loads, Failures: r.Failures, Timeouts: r.Timeouts, BreakerOpenings: r.BreakerOpenings,
+		ShedQueueFull: r.ShedFull, ShedWaited: r.ShedWaited, ShedBreakerOpen: r.ShedBreakerOpen,
 	}
-	s.BreakerOpen, s.BreakerOpenings = o.breaker.State()
 	if o.member != nil {
 		s.Processes, s.FleetLimit = o.member.Fleet()
 	}

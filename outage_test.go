@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/levee/levee"
-	"github.com/levee/levee/internal/link"
+	"github.com/levee/levee/internal/pending"
 	"github.com/levee/levee/internal/testserver"
 )
 
@@ -138,7 +138,7 @@ func TestFullDeferredQueueBecomesInvalidateAll(t *testing.T) {
 	reads(t, b.cache, "k", "v1")
 	proxy.Cut()
 	d.put("k", "v2")
-	wantErr(t, a.Invalidate(bg, append([]string{"k"}, numbered("other", link.MaxDeferred)...)...), levee.ErrDeferred)
+	wantErr(t, a.Invalidate(bg, append([]string{"k"}, numbered("other", pending.MaxDeferred)...)...), levee.ErrDeferred)
 	equal(t, "deferred", a.store.Stats().PendingWrites, 1)
 	proxy.Heal()
 	comesToRead(t, b.cache, "k", "v2")
@@ -284,7 +284,7 @@ func TestReadsSucceedAndWritesSayWhatHappenedWhenRedisRefuses(t *testing.T) {
 
 func TestRestoredRedisIsWarmButBringsBackNoInvalidatedValue(t *testing.T) {
 	for name, args := range map[string][]string{"RDB": nil, "AOF": {"--appendonly", "yes", "--appendfsync", "always"}} {
-		for _, forgotten := range []int{0, link.MaxRemembered} {
+		for _, forgotten := range []int{0, pending.MaxRemembered} {
 			if forgotten > 0 && args != nil {
 				continue
 			}

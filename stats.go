@@ -26,11 +26,11 @@ type Stats struct {
 
 	NotFound   uint64 // reads answered, by a tier or a load, with a not-found
 	Coalesced  uint64 // reads that joined another's flight
-	LeaseWaits uint64 // flights that stood by for another flight's load
+	LeaseWaits uint64 // flights that waited for another flight's load
 
 	Loads           uint64 // calls of Load or LoadMany
 	LoadedKeys      uint64 // keys in those calls
-	LoadErrors      uint64 // calls that failed, timed out or panicked
+	LoadErrors      uint64 // calls that failed for any key, timed out or panicked
 	BackgroundLoads uint64 // calls that no reader was waiting for
 	RefusedFills    uint64 // loaded values that a write had outdated, and Redis refused
 	Unreadable      uint64 // records that were damaged or did not decode
@@ -47,7 +47,7 @@ type Stats struct {
 	DeferredWrites uint64 // calls that returned ErrDeferred
 
 	LocalEntries int // in the local tier now, roughly
-	Flights      int // keys being read from Redis or the origin now
+	Flights      int // keys being read from Redis or the origin, or stored, now
 	Pins         int // keys that this process has pinned now
 
 	Filter FilterStats
@@ -72,7 +72,7 @@ type FilterStats struct {
 
 // Stats reads the cache's counters.
 func (c *Cache[K, V]) Stats() Stats {
-	n := c.count
+	n, misses := c.count, &c.misses.Count
 	var ends [endCount]uint64
 	var reads uint64
 	for end := range endCount {
@@ -88,16 +88,15 @@ func (c *Cache[K, V]) Stats() Stats {
 		LocalHits: ends[endLocal], RedisHits: ends[endRedis], Loaded: ends[endLoaded],
 		Stale: ends[endStale], Fallbacks: ends[endFallback], Filtered: ends[endFiltered], Invalid: ends[endInvalid],
 		Shed: ends[endShed], Failed: ends[endFailed], Abandoned: ends[endAbandoned],
-		NotFound: ends[alsoNotFound], Coalesced: n.coalesced.Load(), LeaseWaits: n.leaseWaits.Load(),
+		NotFound: ends[alsoNotFound], Coalesced: misses.Coalesced.Load(), LeaseWaits: misses.LeaseWaits.Load(),
 
-		Loads: n.loads.Load(), LoadedKeys: n.loadedKeys.Load(),
-		BackgroundLoads: n.backgroundLoads.Load(), RefusedFills: n.refusedFills.Load(),
-		Unreadable: n.unreadable.Load(), Unstorable: n.unstorable.Load(),
+		BackgroundLoads: misses.BackgroundLoads.Load(), RefusedFills: misses.RefusedFills.Load(),
 		Writes: n.writes.Load(), DeferredWrites: n.deferredWrites.Load(),
 
 		LocalEntries: c.local.Len(), Flights: c.flights.Len(), Pins: c.local.Pins(),
 	}
-	n.loadLog.read(&s)
+	s.Unreadable, s.Unstorable = c.remote.Failures()
+	n.loads.read(&s)
 	if c.filter != nil {
 		f := c.filter.Read()
 		s.Filter = FilterStats{
@@ -147,16 +146,16 @@ type counters struct {
 		_    [128 - 8*endCount]byte
 	}
 
-	coalesced, leaseWaits                atomic.Uint64
-	loads, loadedKeys, backgroundLoads   atomic.Uint64
-	refusedFills, unreadable, unstorable atomic.Uint64
-	writes, deferredWrites, auditMisses  atomic.Uint64
-	loadLog                              loadLog
+	writes, deferredWrites, auditMisses atomic.Uint64
+	loads                               loadLog
 }
 
-// end counts a read on the stripe of its goroutine, told by its stack's address.
-func (n *counters) end(e end) {
+// end counts one read.
+func (n *counters) end(e end) { n.add(e, 1) }
+
+// add counts reads on the stripe of their goroutine, which its stack's address picks.
+func (n *counters) add(e end, reads int) {
 	var onStack byte
 	stack := uint64(uintptr(unsafe.Pointer(&onStack))) >> 11
-	n.stripes[stack*0x9E3779B97F4A7C15>>(64-stripeBits)].ends[e].Add(1)
+	n.stripes[stack*0x9E3779B97F4A7C15>>(64-stripeBits)].ends[e].Add(uint64(reads))
 }

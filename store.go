@@ -23,8 +23,8 @@ import (
 type StoreConfig struct {
 	// Prefix begins every key and channel. The default is "levee".
 	Prefix string
-	// Timeout bounds one call to Redis, whatever the client's own settings.
-	// The default is 250 ms.
+	// Timeout is how long Redis may leave a call without a reply before it counts as
+	// down, whatever the client's own settings. The default is 250 ms.
 	Timeout time.Duration
 	// LeaseTTL is how long a process that dies during a load blocks its key.
 	// The default is 3 s.
@@ -129,6 +129,7 @@ func (s *Store) Close() error { return s.close() }
 func (s *Store) shutDown() (err error) {
 	s.closed.Store(true)
 	if s.link.Deferred() > 0 {
+		s.link.ShortenBacklog()
 		ctx, cancel := context.WithTimeout(context.Background(), flushOnClose)
 		defer cancel()
 		_ = s.link.Flush(ctx) // what matters is what is left

@@ -32,6 +32,7 @@ var bucketBounds = [...]time.Duration{
 // A loadLog follows one cache's loader calls.
 type loadLog struct {
 	mu            sync.Mutex
+	calls, keys   uint64
 	running, peak int
 	counts        [len(bucketBounds)]uint64
 	sum, slowest  time.Duration
@@ -40,9 +41,11 @@ type loadLog struct {
 	lastErrorAt   time.Time
 }
 
-func (l *loadLog) begin() (began clock.Instant) {
+func (l *loadLog) begin(keys int) (began clock.Instant) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.calls++
+	l.keys += uint64(keys)
 	l.running++
 	l.peak = max(l.peak, l.running)
 	return clock.Now()
@@ -68,6 +71,7 @@ func (l *loadLog) failed(err error) {
 func (l *loadLog) read(s *Stats) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	s.Loads, s.LoadedKeys = l.calls, l.keys
 	s.Running, s.PeakRunning = l.running, l.peak
 	s.LoadErrors, s.LastError, s.LastErrorAt = l.errors, l.lastError, l.lastErrorAt
 	s.LoadTimes = Histogram{Buckets: make([]Bucket, len(bucketBounds)), Sum: l.sum, Slowest: l.slowest}

@@ -5,51 +5,52 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/levee/levee/internal/budget"
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/filter"
-	"github.com/levee/levee/internal/flight"
 	"github.com/levee/levee/internal/hotkeys"
+	"github.com/levee/levee/internal/miss"
+	"github.com/levee/levee/internal/origin"
 )
 
 // Warm brings the keys into both tiers, and returns when they are there. Its loads
 // are batched, take a permit only when no caller waits for one, and do not count
 // as reads. An absent key is no error; invalid and failed ones are in a *[BatchError].
 func (c *Cache[K, V]) Warm(ctx context.Context, keys ...K) error {
-	return c.warm(ctx, keys, func(r *read[K, V], now clock.Instant) {
-		if c.beginWarm(r, now); r.flies && r.seen == nil {
-			r.flies = c.verdict([]byte(r.id)) != filter.Refused
+	return c.warm(ctx, keys, func(r *miss.Read[K, V], now clock.Instant) {
+		if c.prepareWarm(r, now); r.NeedsFlight && r.Seen == nil {
+			r.NeedsFlight = c.verdict([]byte(r.Record.ID())) != filter.Refused
 		}
 	})
 }
 
-func (c *Cache[K, V]) warm(ctx context.Context, keys []K, begin func(*read[K, V], clock.Instant)) error {
+func (c *Cache[K, V]) warm(ctx context.Context, keys []K, prepare func(*miss.Read[K, V], clock.Instant)) error {
 	if c.closed() {
 		return ErrClosed
 	}
 	// A wave takes at most half of the origin's queue, or it would shed itself.
-	batches := min(max(c.origin.cfg.MaxQueue/2, 1), wave)
+	batches := min(max(c.origin.cfg.MaxQueue/2, 1), maxWave)
+	wave := min(batches*min(c.cfg.MaxBatch, maxWave), maxWave)
 	var failed failures[K]
-	c.readAll(ctx, keys, min(batches*min(c.cfg.MaxBatch, wave), wave), begin, func(r *read[K, V], _ clock.Instant) {
-		if r.answer.Err != nil {
-			failed.add(r.key, r.answer.Err)
+	unread := c.readAll(ctx, keys, wave, prepare, func(r *miss.Read[K, V], _ clock.Instant) {
+		if r.Answer.Err != nil {
+			failed.add(r.Key, r.Answer.Err)
 		}
 	})
+	failed.addAll(unread, ctx.Err())
 	return failed.err()
 }
 
-// beginWarm is begin for work that no caller waits for, and that only a fresh entry satisfies.
-func (c *Cache[K, V]) beginWarm(r *read[K, V], now clock.Instant) {
+// prepareWarm is answerLocally for work that no reader waits for, and that only a fresh
+// entry satisfies.
+func (c *Cache[K, V]) prepareWarm(r *miss.Read[K, V], now clock.Instant) {
 	text, ok := c.admit(r, nil)
 	if !ok {
 		return
 	}
-	r.id, r.seen = string(text), c.local.Peek(r.key)
-	if c.topic == nil && c.local.Quiet(r.seen, now) { // with a Store, Redis may lack it
-		r.answer = flight.Answer[V]{Entry: r.seen, Source: flight.Local}
-		return
+	r.Record, r.Seen = c.remote.Key(text), c.local.Peek(r.Key)
+	if c.remote.Exists() || !c.onFastPath(r, now) { // Redis may lack what the local tier has
+		r.NeedsFlight, r.Interest.Class = true, origin.Background
 	}
-	r.flies, r.interest.Class = true, budget.Background
 }
 
 // WarmHot is Warm for the keys, up to 1,000, that the fleet last found hot. Call it
@@ -60,15 +61,20 @@ func (c *Cache[K, V]) WarmHot(ctx context.Context) error {
 		return ErrClosed
 	}
 	var keys []K
-	if c.topic == nil {
+	s := c.cfg.Store
+	if s == nil {
 		for _, hot := range c.hot.Top(hotkeys.MaxKeys) {
 			keys = append(keys, hot.Key)
 		}
 		return c.Warm(ctx, keys...)
 	}
 
-	c.topic.AwaitReady(ctx)
-	call := c.pipe.Do(hotkeys.Read(c.names))
+	select {
+	case <-c.topic.Ready():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	call := s.pipe.Do(hotkeys.Read(s.names.Cache(c.cfg.Name)))
 	if !call.Wait(ctx.Done()) {
 		return ctx.Err()
 	}

@@ -7,21 +7,21 @@ import (
 	"fmt"
 
 	"github.com/levee/levee/internal/clock"
-	"github.com/levee/levee/internal/local"
-	"github.com/levee/levee/internal/pipe"
-	"github.com/levee/levee/internal/record"
+	"github.com/levee/levee/internal/miss"
 )
 
 // Invalidate removes the keys from every tier of every process, and outdates any
 // load of them that has begun. Call it after an insert, update or delete commits.
 //
-// It takes effect even if ctx is done. If Redis cannot be reached, it returns an
-// error that wraps [ErrDeferred]. A key that is too long is reported as
+// It takes effect even if ctx is done. If Redis cannot be reached, or ctx ends before it
+// has taken every key, the rest are sent later and the error wraps [ErrDeferred]. A key that is too long is reported as
 // [ErrInvalidKey], and the others are still invalidated.
 func (c *Cache[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 	if c.closed() {
 		return ErrClosed
 	}
+	ctx, cancel := c.writeContext(ctx)
+	defer cancel()
 	var invalid error
 	ids := make([]string, 0, len(keys))
 	for _, key := range keys {
@@ -31,17 +31,11 @@ func (c *Cache[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 			ids = append(ids, id)
 		}
 	}
-	return errors.Join(invalid, c.invalidate(writeContext(ctx), ids...))
+	return errors.Join(invalid, c.invalidate(ctx, ids...))
 }
 
 func (c *Cache[K, V]) invalidate(ctx context.Context, ids ...string) error {
-	if c.topic != nil {
-		return c.wrote(len(ids), c.topic.Invalidate(ctx, ids))
-	}
-	for _, id := range ids {
-		listener[K, V]{c}.Written(id)
-	}
-	return c.wrote(len(ids), nil)
+	return c.wrote(len(ids), c.topic.Invalidate(ctx, ids))
 }
 
 // InvalidateAll is Invalidate for every key. It takes the same time however many
@@ -50,11 +44,9 @@ func (c *Cache[K, V]) InvalidateAll(ctx context.Context) error {
 	if c.closed() {
 		return ErrClosed
 	}
-	if c.topic != nil {
-		return c.wrote(1, c.topic.InvalidateAll(writeContext(ctx)))
-	}
-	listener[K, V]{c}.Cleared()
-	return c.wrote(1, nil)
+	ctx, cancel := c.writeContext(ctx)
+	defer cancel()
+	return c.wrote(1, c.topic.InvalidateAll(ctx))
 }
 
 // Set invalidates the key and caches value for it. It does not write to the origin.
@@ -64,31 +56,28 @@ func (c *Cache[K, V]) InvalidateAll(ctx context.Context) error {
 //
 // A value that cannot be stored is an error, and the key is still invalidated.
 func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
-	r := read[K, V]{key: key}
+	r := miss.Read[K, V]{Key: key}
 	text, ok := c.admit(&r, nil)
 	if !ok {
-		return r.answer.Err
+		return r.Answer.Err
 	}
-	ctx, id := writeContext(ctx), string(text)
-
-	e, err := c.newEntry(key, c.clone(value), false, clock.Now(), 0)
+	record := c.remote.Key(text)
+	e, err := c.policy.NewEntry(key, c.clone(value), false, clock.Now(), 0)
 	var data []byte
 	if err == nil && e.TTL > 0 {
-		data, err = c.encode(e)
-	}
-	if err != nil {
-		return errors.Join(fmt.Errorf("levee: the key is invalidated, but its value is not stored: %w", err), c.invalidate(ctx, id))
-	}
-	if e.TTL == 0 {
-		return c.invalidate(ctx, id)
+		data, err = c.remote.Encode(e)
 	}
 
-	end := c.flights.Guard(key)
-	if c.topic == nil {
-		defer end(e)
-		return c.invalidate(ctx, id)
+	ctx, cancel := c.writeContext(ctx)
+	defer cancel()
+	if err != nil {
+		return errors.Join(fmt.Errorf("levee: the key is invalidated, but its value is not stored: %w", err), c.invalidate(ctx, record.ID()))
 	}
-	overtaken, err := c.share(ctx, id, e, data)
+	if e.TTL == 0 {
+		return c.invalidate(ctx, record.ID())
+	}
+	end := c.flights.BeginSet(key)
+	overtaken, err := c.remote.Set(ctx, record, e, data, c.policy.KeepUntil(e))
 	if overtaken {
 		e = nil
 	}
@@ -96,41 +85,13 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 	return c.wrote(1, err)
 }
 
-// share puts e in Redis, as an invalidation that takes the lease and then an
-// ordinary fill. It reports whether a later write has come between the two.
-func (c *Cache[K, V]) share(ctx context.Context, id string, e *local.Entry[V], data []byte) (overtaken bool, err error) {
-	lease := record.Lease{Token: record.NewToken()}
-	var seize *pipe.Call
-	err = c.topic.Write(ctx, []string{id}, func(id string) *pipe.Call {
-		lease.Generation = c.topic.Generation()
-		seize = c.records.Seize(id, c.cfg.ReplicaLag, lease)
-		return seize
-	})
-	if err != nil {
-		return false, err
+// writeContext gives a write whose context is already done one Timeout of the Store.
+// The database has committed by now, so the write must go ahead.
+func (c *Cache[K, V]) writeContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx.Err() == nil || c.cfg.Store == nil {
+		return ctx, func() {}
 	}
-	accepted := false
-	if lease.Anchor, err = record.Seized(seize); err == nil {
-		fill := c.pipe.Do(c.records.Fill(id, lease, c.stored(e, data)))
-		if fill.Wait(ctx.Done()) {
-			accepted, err = record.Accepted(fill)
-		} else {
-			err = ctx.Err()
-		}
-	}
-	if err != nil {
-		c.topic.Defer(id) // clears the lease, and the value if it lands late
-	}
-	return err == nil && !accepted, err
-}
-
-// writeContext ignores a context that is already done. The database has committed
-// by now, and one call to Redis is bounded by the Store's timeout.
-func writeContext(ctx context.Context) context.Context {
-	if ctx.Err() != nil {
-		return context.WithoutCancel(ctx)
-	}
-	return ctx
+	return context.WithTimeout(context.WithoutCancel(ctx), c.cfg.Store.cfg.Timeout)
 }
 
 // wrote counts n writes, and words the failure of any to reach Redis.

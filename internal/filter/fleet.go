@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/levee/levee/internal/clock"
-	"github.com/levee/levee/internal/record"
+	"github.com/levee/levee/internal/remote"
 )
 
 // A Link tells a filter what it needs to know of the rest of the fleet.
@@ -89,7 +89,7 @@ func (w *follower) volunteer(ctx context.Context, generation int64, replaces str
 	if !w.scanning.TryLock() {
 		return nil
 	}
-	token := record.NewToken()
+	token := remote.NewToken()
 	won, err := w.store.register(token, generation, replaces)
 	if !won {
 		w.scanning.Unlock()

@@ -2,10 +2,11 @@ package flight
 
 import (
 	"slices"
+	"sync/atomic"
 
-	"github.com/levee/levee/internal/budget"
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/local"
+	"github.com/levee/levee/internal/origin"
 )
 
 // A Source is where an answer came from.
@@ -26,153 +27,190 @@ type Answer[V any] struct {
 }
 
 // A Flight is one attempt to answer a key. The methods in this file are for the
-// goroutine that flies it; those in interest.go are for its callers.
+// goroutine that drives it; those in waiter.go are for its callers.
 type Flight[K comparable, V any] struct {
-	Key   K
-	table *Table[K, V]
-	slot  *slot[K, V]
+	Key        K
+	shard      *shard[K, V]
+	state      *keyState[K, V]
+	firstState keyState[K, V] // saves an allocation when the flight is its key's only one
 
-	done   chan struct{}
-	answer Answer[V] // set before done is closed
+	ended atomic.Bool // once set, answer may be read without the lock
 
-	// The table's lock guards the rest.
-	ended     bool
-	committed bool // it is one of slot.committed
-	outdated  bool // the key has been fenced since its last Look or Commit
-	signalled bool // since then, something has happened that is worth another look
-	failures  int  // loads of the key that have failed elsewhere while it waited
-	wake      chan<- struct{}
+	// The shard's lock guards the rest.
+	answer   Answer[V]
+	answered bool
+	changed  chan struct{} // made when a caller waits; closed at an answer, a stale offer or the end
 
-	callers [budget.Classes]int
-	lenders []*budget.Permit
-	kept    bool         // it goes on with no callers
-	floor   budget.Class // and then has this priority
+	outdated     bool // the key has been fenced since BeginRead or ReserveLoadSlot
+	signalled    bool // since then, something has happened that is worth a new read
+	peerFailures int32
+	wake         chan<- struct{}
 
-	backup   Answer[V]     // the best copy known, for when the origin cannot answer
-	offerEnd clock.Instant // until then, callers may take it and leave
-	offers   chan struct{} // closed at the next offer
+	callers    [origin.Classes]int32
+	lenders    []*origin.Permit
+	unattended bool         // it goes on with no callers
+	minClass   origin.Class // and then has this priority
+
+	copySource        Source
+	copy              *local.Entry[V] // the best one known, for when the origin cannot answer
+	staleAllowedUntil clock.Instant   // until then, callers may take the copy and leave
 }
 
-func (f *Flight[K, V]) attached() bool { return f.slot.current == f }
+// A Deadline gives the time until which an entry may be used for some purpose.
+type Deadline[K comparable, V any] func(K, *local.Entry[V]) clock.Instant
+
+func (f *Flight[K, V]) tier() *local.Tier[K, V] { return f.shard.table.local }
+
+func (f *Flight[K, V]) attached() bool { return f.state.current == f }
+
+func (f *Flight[K, V]) holdsLoadSlot() bool { return slices.Contains(f.state.loading[:], f) }
+
+func (f *Flight[K, V]) staleCopy() Answer[V] { return Answer[V]{Entry: f.copy, Source: f.copySource} }
 
 func (f *Flight[K, V]) signal() {
 	f.signalled = true
-	f.rouse()
+	f.wakeDriver()
 }
 
-func (f *Flight[K, V]) rouse() {
+func (f *Flight[K, V]) wakeDriver() {
 	select {
 	case f.wake <- struct{}{}:
 	default:
 	}
 }
 
-// Look comes before each read of Redis that may be handed to Hit or Hold.
-func (f *Flight[K, V]) Look() {
-	f.table.mu.Lock()
-	defer f.table.mu.Unlock()
+func (f *Flight[K, V]) wakeCallers() {
+	if f.changed != nil {
+		close(f.changed)
+		f.changed = nil
+	}
+}
+
+// BeginRead comes before each read of Redis whose result may be handed to EndWithHit
+// or KeepStale. Starting the flight counts as the first call.
+func (f *Flight[K, V]) BeginRead() {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
 	f.outdated, f.signalled = false, false
 }
 
-// Hit ends the flight with a new entry that was read without a load. It does
-// nothing and reports false if callers who came after a write may have joined
-// since the read began.
-func (f *Flight[K, V]) Hit(a Answer[V]) bool {
-	f.table.mu.Lock()
-	defer f.table.mu.Unlock()
+// EndWithHit ends the flight with a new entry that was read without a load.
+//
+// It does nothing and reports false if the key has been fenced since the read began.
+// Otherwise this could happen:
+//  1. The flight reads the old value from Redis.
+//  2. A write removes it, fences the key and returns.
+//  3. A new caller joins the flight, and gets the old value.
+//
+// A detached flight has no such callers, so it may end with what it has read.
+func (f *Flight[K, V]) EndWithHit(a Answer[V]) bool {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
 	if f.attached() {
 		if f.outdated {
 			return false
 		}
-		f.table.local.Put(f.Key, a.Entry)
+		f.tier().Put(f.Key, a.Entry)
 	}
 	f.end(a)
 	return true
 }
 
-// Hold keeps a new entry, read from Redis, as the backup and the local copy. It
-// does nothing and reports false if the key was written since the read began.
-func (f *Flight[K, V]) Hold(e *local.Entry[V]) bool {
-	f.table.mu.Lock()
-	defer f.table.mu.Unlock()
+// KeepStale makes an entry from Redis the flight's copy and the local one. It does
+// nothing and reports false if the key has been fenced since the read began.
+func (f *Flight[K, V]) KeepStale(e *local.Entry[V]) bool {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
 	if !f.attached() || f.outdated {
 		return false
 	}
-	f.table.local.Put(f.Key, e)
-	f.backup, f.offerEnd = Answer[V]{Entry: e, Source: Redis}, 0
+	f.tier().Put(f.Key, e)
+	f.copy, f.copySource, f.staleAllowedUntil = e, Redis, 0
 	return true
 }
 
-// Reuse ends the flight with its backup, if that is not doubted and the time that
-// until gives for it has not come.
-func (f *Flight[K, V]) Reuse(until func(K, *local.Entry[V]) clock.Instant) bool {
-	f.table.mu.Lock()
-	defer f.table.mu.Unlock()
-	e := f.backup.Entry
-	if e == nil || f.table.local.Doubted(e) || clock.Now() >= until(f.Key, e) {
+// EndWithCopy ends the flight with its copy, if that is verified and its deadline
+// has not come.
+func (f *Flight[K, V]) EndWithCopy(until Deadline[K, V]) bool {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
+	if f.copy == nil || f.tier().Unverified(f.copy) || clock.Now() >= until(f.Key, f.copy) {
 		return false
 	}
-	f.end(f.backup)
+	f.end(f.staleCopy())
 	return true
 }
 
-// Offer lets callers take the backup instead of waiting, up to the time that
-// until gives for it. The flight then goes on without them, to replace it.
-func (f *Flight[K, V]) Offer(until func(K, *local.Entry[V]) clock.Instant) {
-	f.table.mu.Lock()
-	defer f.table.mu.Unlock()
-	if f.backup.Entry == nil {
+// AllowStale lets callers take the copy instead of waiting, up to its deadline.
+// The flight then goes on without them, to replace it.
+func (f *Flight[K, V]) AllowStale(until Deadline[K, V]) {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
+	if f.copy == nil {
 		return
 	}
-	if end := until(f.Key, f.backup.Entry); end > max(f.offerEnd, clock.Now()) {
-		f.offerEnd, f.kept = end, true
-		if f.offers != nil {
-			close(f.offers)
-			f.offers = nil
-		}
+	if end := until(f.Key, f.copy); end > max(f.staleAllowedUntil, clock.Now()) {
+		f.staleAllowedUntil, f.unattended = end, true
+		f.wakeCallers()
 	}
 }
 
-// Commit comes before a flight asks for a lease or loads. It reports false if the
-// key already has its fill of loads; the flight is signalled when one ends.
-func (f *Flight[K, V]) Commit() bool {
-	f.table.mu.Lock()
-	defer f.table.mu.Unlock()
+// ReserveLoadSlot comes before a flight asks for a lease or loads, and counts as
+// BeginRead. It reports false if other flights hold the key's slots. The flight is
+// then signalled when one of them ends.
+func (f *Flight[K, V]) ReserveLoadSlot() bool {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
 	f.outdated, f.signalled = false, false
-	if !f.mayCommit() {
-		return false
+	if f.holdsLoadSlot() {
+		return true
 	}
-	if !f.committed {
-		f.committed = true
-		f.slot.committed = append(f.slot.committed, f)
+	free := slices.Index(f.state.loading[:], nil)
+	if free >= 0 {
+		f.state.loading[free] = f
 	}
-	return true
+	return free >= 0
 }
 
-func (f *Flight[K, V]) mayCommit() bool { return f.committed || len(f.slot.committed) < maxLoads }
-
-// Uncommit comes after a flight has lost the lease. One that has been detached
-// stays committed, or nothing would count it.
-func (f *Flight[K, V]) Uncommit() {
-	f.table.mu.Lock()
-	defer f.table.mu.Unlock()
+// ReleaseLoadSlot comes when a flight will not load for now. One that has been
+// detached keeps its slot, or nothing would limit the number of such flights.
+func (f *Flight[K, V]) ReleaseLoadSlot() {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
 	if f.attached() {
-		f.uncommit()
+		f.releaseLoadSlot()
 	}
 }
 
-func (f *Flight[K, V]) uncommit() {
-	if !f.committed {
+func (f *Flight[K, V]) releaseLoadSlot() {
+	i := slices.Index(f.state.loading[:], f)
+	if i < 0 {
 		return
 	}
-	f.committed = false
-	f.slot.committed = slices.DeleteFunc(f.slot.committed, func(g *Flight[K, V]) bool { return g == f })
-	if next := f.slot.current; next != nil && next != f {
+	f.state.loading[i] = nil
+	if next := f.state.current; next != nil && next != f {
 		next.signal()
 	}
 }
 
-// A Change is what the end of a load does to the local tier.
+// AnswerEarly gives a loaded value to the callers who wait, while the flight goes on
+// to store it. End must follow, with the same answer.
+func (f *Flight[K, V]) AnswerEarly(a Answer[V]) {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
+	if f.callers[origin.Caller]+f.callers[origin.LowPriority] == 0 {
+		return // nobody is in a hurry, and the old entry can be served until the end
+	}
+	// A caller who has had the new value must not find the old one on its next read.
+	if f.attached() {
+		f.tier().Drop(f.Key)
+		f.tier().Stamp(a.Entry)
+	}
+	f.answer, f.answered = a, true
+	f.wakeCallers()
+}
+
+// A Change is what the end of a flight does to the local tier.
 type Change uint8
 
 // The changes.
@@ -185,57 +223,68 @@ const (
 // End answers the callers. Unless the flight has been detached, it first makes
 // the change, so that no caller can find both the flight and the entry missing.
 func (f *Flight[K, V]) End(a Answer[V], change Change) {
-	f.table.mu.Lock()
-	defer f.table.mu.Unlock()
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
 	switch {
 	case !f.attached():
 	case change == Store:
-		f.table.local.Put(f.Key, a.Entry)
+		f.tier().Put(f.Key, a.Entry)
 	case change == Drop:
-		f.table.local.Drop(f.Key)
+		f.tier().Drop(f.Key)
 	}
 	f.end(a)
 }
 
 func (f *Flight[K, V]) end(a Answer[V]) {
-	t := f.table
 	if f.attached() {
-		f.slot.current = nil
+		f.state.current = nil
 	}
-	f.uncommit()
-	t.tidy(f.Key, f.slot)
-	f.answer, f.ended = a, true
-	close(f.done)
-	if t.flights--; t.flights == 0 && t.closed {
+	f.releaseLoadSlot()
+	f.shard.forgetIfIdle(f.Key, f.state)
+	f.answer, f.answered = a, true
+	f.ended.Store(true)
+	f.wakeCallers()
+	if t := f.shard.table; t.flights.Add(-1) == 0 && t.closed {
 		close(t.drained)
 	}
 }
 
-// A Status is what a waiting flight needs to know to go on.
+// Ended reports whether the flight has ended.
+func (f *Flight[K, V]) Ended() bool { return f.ended.Load() }
+
+// A Status is what the driver of a waiting flight needs to know to go on.
 type Status struct {
-	Abandoned bool // nobody wanted it any more, and it has ended
-	Signalled bool
-	MayCommit bool
-	Failures  int
-	Need      budget.Need
+	Signalled    bool // a write or the end of a lease or load calls for a new read
+	SlotFree     bool // ReserveLoadSlot would succeed
+	PeerFailures int  // loads of the key that have failed elsewhere meanwhile
+	Need         origin.Need
 }
 
-// Poll returns the flight's status, and has wake receive when it next changes.
-// A flight that nobody wants is ended here, under the lock that Join takes.
+// Poll returns the flight's status, and has wake receive when that next changes.
 func (f *Flight[K, V]) Poll(wake chan<- struct{}) Status {
-	f.table.mu.Lock()
-	defer f.table.mu.Unlock()
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
 	f.wake = wake
-	s := Status{Signalled: f.signalled, MayCommit: f.mayCommit(), Failures: f.failures, Abandoned: !f.kept}
-	s.Need.Class = f.floor
+	s := Status{
+		Signalled: f.signalled, SlotFree: f.holdsLoadSlot() || slices.Contains(f.state.loading[:], nil),
+		PeerFailures: int(f.peerFailures), Need: origin.Need{Class: f.minClass, Lenders: slices.Clone(f.lenders)},
+	}
 	for class, n := range f.callers {
 		if n > 0 {
-			s.Abandoned, s.Need.Class = false, max(f.floor, budget.Class(class))
+			s.Need.Class = max(f.minClass, origin.Class(class))
 		}
 	}
-	s.Need.Lenders = slices.Clone(f.lenders)
-	if s.Abandoned {
-		f.end(Answer[V]{Err: ErrClosed})
-	}
 	return s
+}
+
+// EndIfAbandoned ends a flight that nobody wants any more. It decides under the lock
+// that Join takes, so no caller can slip in between.
+func (f *Flight[K, V]) EndIfAbandoned() bool {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
+	abandoned := !f.unattended && f.callers == [origin.Classes]int32{}
+	if abandoned {
+		f.end(Answer[V]{})
+	}
+	return abandoned
 }

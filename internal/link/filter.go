@@ -11,13 +11,13 @@ import (
 // may keep. But the loss of one shard must not defer every write of a cache that
 // keeps nothing there, so the link finds out which caches have one.
 
-func (t *Topic) mayHaveFilter() bool { return t.filtered.Load() || !t.bare.Load() }
+func (t *Topic) mayHaveFilter() bool { return t.filtered.Load() || !t.knownUnfiltered.Load() }
 
 func (t *Topic) noteFilter(found bool) {
 	if found {
 		t.filtered.Store(true)
 	} else {
-		t.bare.Store(true)
+		t.knownUnfiltered.Store(true)
 	}
 }
 

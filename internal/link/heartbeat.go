@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/pending"
 	"github.com/levee/levee/internal/pipe"
 )
 
@@ -26,10 +27,12 @@ var (
 // answers for that key later, after a restart or a failover, has every write
 // that was acknowledged before the mark that it holds, and perhaps none after.
 type mark struct {
-	tag     int           // the hash tag that puts the key on the shard
-	acked   clock.Instant // the last mark that the shard took
-	heard   clock.Instant // the last one whose echo also arrived
-	doubted bool          // the server may have changed since
+	tag   int           // the hash tag that puts the key on the shard
+	acked clock.Instant // the last mark that the shard took
+	heard clock.Instant // the last one whose echo also arrived
+
+	// serverMayHaveChanged is set when the subscription is lost, until the next heartbeat.
+	serverMayHaveChanged bool
 
 	server   string        // that took acked
 	replaced clock.Instant // when that was first seen in place of another
@@ -78,27 +81,29 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 			continue
 		}
 		answered = append(answered, b)
-		if l.repair(b, witnessOf(reply, sent)) {
+		if l.repair(b, sightingOf(reply, sent)) {
 			repaired = append(repaired, b.shard)
 		}
 	}
 
 	failure = cmp.Or(failure, l.syncGenerations(answered))
 	for _, shard := range repaired {
+		shard.SetMerging(false)
+		l.keyspaceTested = false
 		shard.Restore()
 	}
 	return answered, failure
 }
 
-// A witness is what a heartbeat found on a shard.
-type witness struct {
+// A sighting is what a heartbeat found on a shard.
+type sighting struct {
 	mark   clock.Instant
 	server string        // its run_id; "" if the user may not ask
 	began  clock.Instant // it has nothing of levee's from before this; 0 if it may have
 }
 
-func witnessOf(reply pipe.Reply, sent clock.Instant) witness {
-	w := witness{mark: clock.Instant(reply.Int(0)) * clock.Instant(time.Microsecond), server: reply.Text(2)}
+func sightingOf(reply pipe.Reply, sent clock.Instant) sighting {
+	w := sighting{mark: clock.Instant(reply.Int(0)) * clock.Instant(time.Microsecond), server: reply.Text(2)}
 	if age := reply.Int(3); age >= 0 {
 		w.began = sent.Add(-time.Duration(age) * time.Microsecond)
 	}
@@ -107,7 +112,7 @@ func witnessOf(reply pipe.Reply, sent clock.Instant) witness {
 
 // repair queues again the writes that the shard may have lost. It reports whether
 // there was a break to repair.
-func (l *Link) repair(b beat, w witness) bool {
+func (l *Link) repair(b beat, w sighting) bool {
 	m := b.mark
 	if w.server == "" && m.acked == 0 {
 		l.log.Warn("levee: redis does not give its run_id, so a restart from a snapshot may go unnoticed; allow this user INFO", "addr", b.shard.Addr())
@@ -116,19 +121,19 @@ func (l *Link) repair(b beat, w witness) bool {
 	if m.server = w.server; replaced {
 		m.replaced = b.sent
 	}
-	broke := lost || replaced || m.doubted || !b.shard.Up()
+	broke := lost || replaced || m.serverMayHaveChanged || !b.shard.Up()
 
 	// A break alone loses no write, and a needless repeat costs the fleet its copies.
-	sameServer := w.server != "" && !lost && b.sent.Sub(m.replaced) > repeatMargin
+	sameServer := w.server != "" && !lost && b.sent.Sub(m.replaced) > pending.RepeatMargin
 	if broke && m.acked != 0 && !sameServer {
-		// A beat that was not heard may have gone to a new master while writes
-		// were still going to the old one, so it vouches for nothing.
+		// Only a heartbeat whose echo was heard shows that earlier writes are safe. Any
+		// other may have gone to a new master while writes were still going to the old one.
 		for _, t := range l.allTopics() {
 			t.repeat(b.shard, min(w.mark, m.heard), w.began)
 		}
 	}
-	l.broke = l.broke || broke
-	m.doubted, m.acked = false, b.sent
+	l.mayHaveMissed = l.mayHaveMissed || broke
+	m.serverMayHaveChanged, m.acked = false, b.sent
 	if lost {
 		m.acked = max(w.mark, 1)
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/levee/levee/internal/pending"
 	"github.com/levee/levee/internal/pipe"
 	"github.com/levee/levee/internal/wire"
 )
@@ -52,7 +53,9 @@ type Link struct {
 	// Only run's goroutine uses these.
 	sub   *subscription
 	marks map[int]*mark
-	broke bool // messages may have been missed since the listeners were last told
+
+	mayHaveMissed  bool // messages, since the listeners were last told
+	keyspaceTested bool // since the last break
 
 	mu       sync.Mutex
 	topics   map[string]*Topic
@@ -103,15 +106,16 @@ func (l *Link) run() {
 	defer close(l.stopped)
 	for l.ctx.Err() == nil {
 		err := l.sync()
+		l.testKeyspace()
 		l.findFilters()
-		for _, t := range l.allTopics() {
-			t.flush()
-		}
+		moreToSend := l.sendDeferred()
 		l.report(err)
 
 		pause, trouble := beatEvery, l.pipe.Changes()
 		switch {
 		case errors.Is(err, errStarting):
+		case moreToSend:
+			pause = 0
 		case err != nil:
 			pause, trouble = retryEvery, nil // more of it is no reason to hurry
 		case l.Deferred() > 0:
@@ -160,11 +164,11 @@ func (l *Link) sync() error {
 	for _, b := range beats {
 		b.mark.heard = b.sent
 	}
-	if l.broke {
-		l.broke = false
+	if l.mayHaveMissed {
+		l.mayHaveMissed = false
 		l.breaks.Add(1)
 		for _, t := range l.allTopics() {
-			t.each(Listener.Broke)
+			t.each(Listener.Relinked)
 		}
 	}
 	l.proven.Store(l.sub)
@@ -241,10 +245,20 @@ func (l *Link) Flush(ctx context.Context) error {
 	return l.await(ctx, func(error) bool { return l.Deferred() == 0 })
 }
 
+// ShortenBacklog turns each backlog that would take long to send into an invalidation
+// of its whole cache. It is for a process that is about to exit.
+func (l *Link) ShortenBacklog() {
+	for _, t := range l.allTopics() {
+		if t.pending.Len() > pending.MaxDeferred {
+			t.pending.DeferAll()
+		}
+	}
+}
+
 // Deferred counts the writes that have yet to reach Redis.
 func (l *Link) Deferred() (n int) {
 	for _, t := range l.allTopics() {
-		n += t.outbox.len()
+		n += t.pending.Len()
 	}
 	return n
 }

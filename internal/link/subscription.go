@@ -27,6 +27,10 @@ type subscription struct {
 	err   error // set before ended is closed
 }
 
+// setupRoundTrips is the most that a new connection needs before it is subscribed: TCP,
+// TLS, HELLO, and the commands that go-redis sends to set it up.
+const setupRoundTrips = 8
+
 // subscribe opens the subscription on one of the shards that have just answered.
 func (l *Link) subscribe(answered []beat) error {
 	ctx, cancel := context.WithCancel(l.ctx)
@@ -37,8 +41,9 @@ func (l *Link) subscribe(answered []beat) error {
 		ended:     make(chan struct{}),
 	}
 	l.sub = s
+	shard := answered[rand.N(len(answered))].shard
 	go func() {
-		s.err = l.listen(ctx, s, answered[rand.N(len(answered))].shard)
+		s.err = l.listen(ctx, s, shard)
 		s.dead.Store(true)
 		close(s.ended)
 		if l.proven.Load() == s {
@@ -52,7 +57,7 @@ func (l *Link) subscribe(answered []beat) error {
 		return nil
 	case <-s.ended:
 		err = s.err
-	case <-time.After(l.patience()):
+	case <-time.After(l.patience() + setupRoundTrips*shard.RoundTrip()):
 		err = errors.New("no confirmation")
 	case <-l.ctx.Done():
 		err = ErrClosed
@@ -69,13 +74,14 @@ func (l *Link) unsubscribe() {
 	l.sub.cancel()
 	select {
 	case <-l.sub.confirmed:
-		// It may have been lost as its server was replaced by one that lacks the last writes.
+		// The subscription may have ended because its server was replaced, by one that
+		// lacks the last writes.
 		for _, m := range l.marks {
-			m.doubted = true
+			m.serverMayHaveChanged = true
 		}
 	default:
 	}
-	l.sub, l.broke = nil, true
+	l.sub, l.mayHaveMissed = nil, true
 }
 
 func (l *Link) listen(ctx context.Context, s *subscription, shard *pipe.Shard) error {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/pending"
 	"github.com/levee/levee/internal/wire"
 )
 
@@ -19,10 +20,10 @@ type Listener interface {
 	Written(id string)
 	// Cleared says that every key was.
 	Cleared()
-	// Released says that a lease on the key has ended, and whether its load failed.
-	Released(id string, failed bool)
-	// Broke says that the link is back, and messages may have been missed.
-	Broke()
+	// LeaseEnded says that a lease on the key has ended, and whether its load failed.
+	LeaseEnded(id string, failed bool)
+	// Relinked says that the link is back after a break, and messages may have been missed.
+	Relinked()
 	// Added says that a written key has been added to the filter in Redis.
 	Added(id string)
 	// Built says that Redis has a new filter.
@@ -32,15 +33,17 @@ type Listener interface {
 // A Topic is what the link knows of one cache name: its generation, and this
 // process's writes to it. Caches of one Store that share a name share a topic.
 type Topic struct {
-	link   *Link
-	names  wire.Cache
-	outbox outbox
+	link    *Link
+	names   wire.Cache
+	pending pending.Writes
 
 	listeners atomic.Pointer[[]Listener] // replaced under link.mu
 	lag       atomic.Int64               // the longest ReplicaLag among them
 	filtered  atomic.Bool                // the cache has a filter, here or elsewhere
-	bare      atomic.Bool                // Redis has said that it has none; until then it may
 	lastWrite atomic.Int64               // when it was begun
+
+	// knownUnfiltered is set once Redis has said that the cache has no filter. Until then it may.
+	knownUnfiltered atomic.Bool
 
 	adopting   sync.Mutex
 	generation atomic.Int64
@@ -86,7 +89,7 @@ const linger = time.Minute
 
 func (t *Topic) unused() bool {
 	idle := clock.Now().Sub(clock.Instant(t.lastWrite.Load())) > linger+8*t.link.pipe.Timeout()
-	return idle && len(*t.listeners.Load()) == 0 && t.outbox.len() == 0
+	return idle && len(*t.listeners.Load()) == 0 && t.pending.Len() == 0
 }
 
 func (t *Topic) each(tell func(Listener)) {
@@ -100,26 +103,31 @@ func (t *Topic) each(tell func(Listener)) {
 // all find Redis unusable and go to the origin.
 func (t *Topic) Ready() <-chan struct{} { return t.ready }
 
-// Readable returns the generation, and whether Redis may be asked for the key.
-// It may not while Redis lacks a write of ours to that key.
+// Readable returns the generation, and whether Redis may be asked for the key. It may
+// not until the generation is known, nor while Redis lacks a write of ours to that key.
 func (t *Topic) Readable(id string) (generation int64, ok bool) {
-	if t.outbox.has(id) { // before the generation is read: the write may be a raise of it
+	// This check comes first. A deferred InvalidateAll sets the new generation before it
+	// leaves the queue, so in the other order a read could pass with the old one.
+	if t.pending.Has(id) {
 		return 0, false
 	}
 	generation = t.generation.Load()
 	return generation, generation != 0
 }
 
-// AwaitReady waits until Ready is closed or ctx ends.
-func (t *Topic) AwaitReady(ctx context.Context) {
+// awaitReady waits until Ready is closed or ctx ends.
+func (t *Topic) awaitReady(ctx context.Context) {
 	select {
 	case <-t.ready:
 	case <-ctx.Done():
 	}
 }
 
-// Deferred reports whether Redis lacks a write of ours to the key with this text.
-func (t *Topic) Deferred(text []byte) bool { return t.outbox.len() > 0 && t.outbox.has(string(text)) }
+// AnyDeferred reports whether Redis lacks any write of ours to the cache.
+func (t *Topic) AnyDeferred() bool { return t.pending.Len() > 0 }
+
+// Deferred reports whether Redis lacks a write of ours to the key.
+func (t *Topic) Deferred(id string) bool { return t.pending.Has(id) }
 
 // Linked reports whether this process would now hear of a write.
 func (t *Topic) Linked() bool { return t.link.Linked() }
@@ -138,7 +146,7 @@ func (t *Topic) deliver(m wire.Message) {
 			t.written(m.Body)
 		}
 	case wire.Released, wire.Failed:
-		t.each(func(l Listener) { l.Released(m.Body, m.Kind == wire.Failed) })
+		t.each(func(l Listener) { l.LeaseEnded(m.Body, m.Kind == wire.Failed) })
 	case wire.Added:
 		t.added(m.Body)
 	case wire.Built:

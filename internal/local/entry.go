@@ -8,15 +8,16 @@ import (
 )
 
 // An Entry is a decoded value, or a not-found, with its times. Once it has been
-// handed to a tier or a flight only its quiet time changes.
+// handed to a tier or a flight only the end of its
+// fast path changes.
 type Entry[V any] struct {
-	// Until quiet, a read has nothing to do but return the value. It is the
-	// earliest of the times below and any at which background work falls due.
-	quiet atomic.Int64
+	// Until this time a read has nothing to do but return the value. It is the
+	// earliest of Fresh and the times at which background work falls due.
+	fastPathUntil atomic.Int64
 
 	Born    clock.Instant // its load began
 	Fresh   clock.Instant // it is fresh until then
-	Stored  clock.Instant // the tier took it; set by Put
+	Stored  clock.Instant // the tier took it; see Stamp
 	TTL     time.Duration // what it was given
 	Size    uint32        // encoded, in bytes
 	Absent  bool
@@ -24,5 +25,5 @@ type Entry[V any] struct {
 	Value   V
 }
 
-// QuietUntil sets the time until which reads may take the entry as it is.
-func (e *Entry[V]) QuietUntil(t clock.Instant) { e.quiet.Store(int64(min(t, e.Fresh))) }
+// SetFastPathUntil sets the time until which reads may take the entry as it is.
+func (e *Entry[V]) SetFastPathUntil(t clock.Instant) { e.fastPathUntil.Store(int64(min(t, e.Fresh))) }

@@ -48,13 +48,13 @@ func (t *Tier[K, V]) Pinned(key K) bool { return t.pins.cell(key) != nil }
 // Pins counts the pinned keys.
 func (t *Tier[K, V]) Pins() int { return int(t.pins.count.Load()) }
 
-// SetPinned pins or unpins a key. It must not run at the same time as Put or Drop.
+// SetPinned pins or unpins a key.
 func (t *Tier[K, V]) SetPinned(key K, pinned bool) {
 	switch {
 	case pinned == t.Pinned(key):
 	case pinned:
 		// A pin is served however old, which must not revive what only awaits a sweep.
-		if e := t.Peek(key); e != nil && t.shelves.Load().values.useless(e, clock.Now()) {
+		if e := t.Peek(key); e != nil && t.segments.Load().values.useless(e, clock.Now()) {
 			t.Drop(key)
 		}
 		cell := new(atomic.Pointer[Entry[V]])

@@ -21,47 +21,47 @@ const (
 	minAbsent   = 1000 // unless the tier itself is smaller
 )
 
-// A Tier holds entries. Reads take no lock. The caller keeps Put, Drop, Clear,
-// Doubt and Close from running at the same time as each other.
+// A Tier holds entries. Reads take no lock. The caller orders the changes: Put, Drop
+// and SetPinned must not overlap for one key, and Clear, MarkUnverified and Close
+// must not overlap with any change.
 type Tier[K comparable, V any] struct {
-	cfg     Config
-	shelves atomic.Pointer[shelves[K, V]] // nil if the tier is off or closed
-	epoch   atomic.Int64                  // entries stored before this instant are doubted
-	pins    pins[K, V]
+	cfg      Config
+	segments atomic.Pointer[segments[K, V]] // nil if the tier is off or closed
+	epoch    atomic.Int64                   // entries stored before this instant are unverified
+	pins     pins[K, V]
 
-	sweepDue   chan *shelf[K, V]
-	lastStored clock.Instant
-	closed     bool
+	sweepDue chan *segment[K, V]
+	closed   bool
 }
 
-// Not-founds have a shelf of their own, where a flood of them evicts no value.
-type shelves[K comparable, V any] struct {
-	values, absent shelf[K, V]
+// Not-founds have a segment of their own, where a flood of them evicts no value.
+type segments[K comparable, V any] struct {
+	values, absent *segment[K, V]
 }
 
 // New returns an empty tier.
 func New[K comparable, V any](cfg Config) *Tier[K, V] {
-	t := &Tier[K, V]{cfg: cfg, sweepDue: make(chan *shelf[K, V], 2)}
+	t := &Tier[K, V]{cfg: cfg, sweepDue: make(chan *segment[K, V], 2)}
 	if cfg.Entries > 0 || cfg.Bytes > 0 {
-		t.shelves.Store(t.newShelves())
+		t.segments.Store(t.newSegments())
 	}
 	return t
 }
 
-func (t *Tier[K, V]) newShelves() *shelves[K, V] {
+func (t *Tier[K, V]) newSegments() *segments[K, V] {
 	entries := t.cfg.Entries
 	if t.cfg.Bytes > 0 {
 		entries = int(min(max(t.cfg.Bytes/entryBytes, 1), math.MaxInt32))
 	}
-	return &shelves[K, V]{
-		values: newShelf[K, V](entries, t.cfg.Bytes, t.cfg.Stale),
-		absent: newShelf[K, V](max(entries/absentShare, min(entries, minAbsent)), 0, 0),
+	return &segments[K, V]{
+		values: newSegment[K, V](entries, t.cfg.Bytes, t.cfg.Stale),
+		absent: newSegment[K, V](max(entries/absentShare, min(entries, minAbsent)), 0, 0),
 	}
 }
 
 // Value returns the key's value, however old, or nil.
 func (t *Tier[K, V]) Value(key K) (e *Entry[V]) {
-	if s := t.shelves.Load(); s != nil {
+	if s := t.segments.Load(); s != nil {
 		e, _ = s.values.GetIfPresent(key)
 	}
 	if e == nil {
@@ -74,7 +74,7 @@ func (t *Tier[K, V]) Value(key K) (e *Entry[V]) {
 
 // Absent returns the key's not-found, however old, or nil.
 func (t *Tier[K, V]) Absent(key K) (e *Entry[V]) {
-	if s := t.shelves.Load(); s != nil {
+	if s := t.segments.Load(); s != nil {
 		e, _ = s.absent.GetIfPresent(key)
 	}
 	return e
@@ -82,7 +82,7 @@ func (t *Tier[K, V]) Absent(key K) (e *Entry[V]) {
 
 // Peek returns either, and does not count as a use.
 func (t *Tier[K, V]) Peek(key K) *Entry[V] {
-	s := t.shelves.Load()
+	s := t.segments.Load()
 	if pinned := t.pins.get(key); pinned != nil || s == nil {
 		return pinned
 	}
@@ -93,55 +93,63 @@ func (t *Tier[K, V]) Peek(key K) *Entry[V] {
 	return e.Value
 }
 
-// Quiet reports whether a read may return e and do nothing else.
-func (t *Tier[K, V]) Quiet(e *Entry[V], now clock.Instant) bool {
-	return e != nil && int64(now) < e.quiet.Load() && !t.Doubted(e)
+// OnFastPath reports whether a read may return e and do nothing else.
+func (t *Tier[K, V]) OnFastPath(e *Entry[V], now clock.Instant) bool {
+	return e != nil && int64(now) < e.fastPathUntil.Load() && !t.Unverified(e)
 }
 
-// Doubted reports whether a write to e's key may have gone unheard.
-func (t *Tier[K, V]) Doubted(e *Entry[V]) bool { return e.Stored < t.DoubtedAt() }
+// Unverified reports whether a write to e's key may have gone unheard.
+func (t *Tier[K, V]) Unverified(e *Entry[V]) bool { return e.Stored < t.UnverifiedBefore() }
 
-// Doubt makes every entry doubted, also on a clock too coarse to have moved since the last Put.
-func (t *Tier[K, V]) Doubt() { t.epoch.Store(int64(max(clock.Now(), t.lastStored+1))) }
+// MarkUnverified makes every entry unverified. The mark lies after every time that
+// Stamp has given out, even on a clock that is too coarse to have moved since.
+func (t *Tier[K, V]) MarkUnverified() {
+	t.epoch.Store(int64(max(clock.Now(), t.UnverifiedBefore()) + 1))
+}
 
-// DoubtedAt returns when Doubt was last called.
-func (t *Tier[K, V]) DoubtedAt() clock.Instant { return clock.Instant(t.epoch.Load()) }
+// UnverifiedBefore returns when MarkUnverified was last called.
+func (t *Tier[K, V]) UnverifiedBefore() clock.Instant { return clock.Instant(t.epoch.Load()) }
 
-// Put stores a new entry, which is not doubted.
+// Stamp sets the time at which a new entry counts as stored and verified, if it has none.
+// It comes before the entry is shared, so that readers never see it change.
+func (t *Tier[K, V]) Stamp(e *Entry[V]) {
+	if e.Stored == 0 {
+		e.Stored = max(clock.Now(), t.UnverifiedBefore())
+	}
+}
+
+// Put stamps a new entry and stores it.
 func (t *Tier[K, V]) Put(key K, e *Entry[V]) {
-	e.Stored = max(clock.Now(), t.DoubtedAt())
-	t.lastStored = e.Stored
+	t.Stamp(e)
 	if !t.closed {
 		t.pins.set(key, e)
 	}
-	s := t.shelves.Load()
+	s := t.segments.Load()
 	if s == nil {
 		return
 	}
-	own, other := &s.values, &s.absent
+	own, other := s.values, s.absent
 	if e.Absent {
 		own, other = other, own
 	}
 	own.put(key, e, t.sweepDue)
-	if _, ok := other.GetEntryQuietly(key); ok {
-		other.Invalidate(key)
-	}
+	other.drop(key)
 }
 
 // Drop removes the key's entry.
 func (t *Tier[K, V]) Drop(key K) {
 	t.pins.set(key, nil)
-	if s := t.shelves.Load(); s != nil {
-		s.values.Invalidate(key)
-		s.absent.Invalidate(key)
+	if s := t.segments.Load(); s != nil {
+		s.values.drop(key)
+		s.absent.drop(key)
 	}
 }
 
 // Clear removes every entry, in a time that does not depend on their number.
 func (t *Tier[K, V]) Clear() {
 	t.pins.empty()
-	if t.shelves.Load() != nil {
-		t.shelves.Store(t.newShelves())
+	if t.segments.Load() != nil {
+		t.segments.Store(t.newSegments())
 	}
 }
 
@@ -149,12 +157,12 @@ func (t *Tier[K, V]) Clear() {
 func (t *Tier[K, V]) Close() {
 	t.pins.empty()
 	t.closed = true
-	t.shelves.Store(nil)
+	t.segments.Store(nil)
 }
 
 // Len is about how many entries the tier holds.
 func (t *Tier[K, V]) Len() int {
-	s := t.shelves.Load()
+	s := t.segments.Load()
 	if s == nil {
 		return 0
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/levee/levee/internal/clock"
-	"github.com/levee/levee/internal/record"
+	"github.com/levee/levee/internal/remote"
 )
 
 // A Report is what Redis holds for one key. Its JSON is a public format.
@@ -94,7 +94,7 @@ func Inspect(ctx context.Context, t Target, id string, withValues bool) (*Report
 		return nil, fmt.Errorf("reading the time from Redis: %w", err)
 	}
 	anchor := clock.Anchor{Local: clock.Now(), Redis: clock.Stamp(now.UnixMicro())}
-	r.describe(record.Inspect(fields, anchor), anchor.Local, withValues)
+	r.describe(remote.Inspect(fields, anchor), anchor.Local, withValues)
 	return r, nil
 }
 
@@ -110,7 +110,7 @@ func timeAt(ctx context.Context, client redis.UniversalClient, key string) (time
 	return client.Time(ctx).Result()
 }
 
-func (r *Report) describe(c record.Contents, now clock.Instant, withValues bool) {
+func (r *Report) describe(c remote.Contents, now clock.Instant, withValues bool) {
 	r.Damage = append(r.Damage, c.Damage...)
 	r.LagLeft = between(now, c.LagEnd)
 	for _, found := range c.Versions {
@@ -134,7 +134,7 @@ func (r *Report) describe(c record.Contents, now clock.Instant, withValues bool)
 	}
 }
 
-func (r *Report) version(found record.Version, now clock.Instant) version {
+func (r *Report) version(found remote.Version, now clock.Instant) version {
 	v := version{Name: found.Name, State: "damaged", Size: len(found.Data), Damage: found.Damage}
 	if v.Damage != "" {
 		return v

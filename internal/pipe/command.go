@@ -62,7 +62,7 @@ func (cmd *command) outage() error {
 	if cmd.merged != nil {
 		reply, _ := cmd.value().([]any)
 		for _, item := range reply {
-			if err, _ := item.(error); isOutage(err) {
+			if err := errorIn(item); isOutage(err) {
 				return err
 			}
 		}

@@ -52,7 +52,8 @@ const maxBatchKeys = 128
 // as one, if the server allows that.
 //
 // The script's arguments are the shared ones, and then those of each key in turn.
-// It returns the server's time, and then a reply or an error for each key.
+// It returns the server's time, and then a reply for each key. The reply for a key
+// that has failed is the list {'error', text}.
 type BatchScript struct {
 	script *Script
 	shared []any
@@ -87,10 +88,24 @@ func (cmd *command) split(sent clock.Instant) {
 	anchor := clock.Anchor{Local: sent, Redis: clock.Stamp(reply.Int(0))}
 	for i, c := range cmd.merged {
 		if c.anchor, c.err = anchor, err; err == nil {
-			c.result = reply[1+i]
-			c.err, _ = c.result.(error)
+			c.result, c.err = reply[1+i], errorIn(reply[1+i])
 		}
 	}
+}
+
+// A keyError is the server's refusal of one key of a batch script.
+type keyError string
+
+func (e keyError) Error() string { return string(e) }
+
+// RedisError marks it, as go-redis marks its own, as a reply and not a failure of the network.
+func (keyError) RedisError() {}
+
+func errorIn(item any) error {
+	if list, _ := item.([]any); Reply(list).Text(0) == "error" {
+		return keyError(Reply(list).Text(1))
+	}
+	return nil
 }
 
 // list returns the reply, which must be a list of at least n items.

@@ -22,13 +22,16 @@ import (
 // go-redis cannot be made to return on time. So when the silence is too long, the
 // watchdog fails the calls itself, and the sender is abandoned for a new one.
 type sender struct {
-	shard    *Shard
-	client   *redis.Client
-	timeout  time.Duration
-	ctx      context.Context
-	cancel   context.CancelFunc
-	replace  func() // called when the sender is abandoned
+	shard   *Shard
+	client  *redis.Client
+	timeout time.Duration
+	ctx     context.Context
+	cancel  context.CancelFunc
+	replace func() // called when the sender is abandoned
+
+	// These are reused from one exchange to the next.
 	commands []*command
+	lone     [1]*Call
 
 	lastHeard  atomic.Int64 // the last sign of life, or the start of the exchange
 	dialed     atomic.Bool  // this exchange has made a connection

@@ -201,7 +201,9 @@ func (s *Shard) sendIfIdle(c *Call) bool {
 	if w == nil {
 		w = s.newSender(s.strict, s.pipe.timeout, func() {})
 	}
-	reusable := w.send([]*Call{c})
+	w.lone[0] = c
+	reusable := w.send(w.lone[:])
+	w.lone[0] = nil
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,0 +1,94 @@
+package flight
+
+import (
+	"slices"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/origin"
+)
+
+// An Interest is one party's wish that a flight go on.
+type Interest struct {
+	Class  origin.Class
+	Lender *origin.Permit // of the load that is asking, if one is
+	// Unattended means that the party will neither wait nor leave, as when a read
+	// that has been answered sets off a refresh.
+	Unattended bool
+}
+
+func (f *Flight[K, V]) add(in Interest) {
+	if in.Unattended {
+		if f.unattended = true; in.Class > f.minClass {
+			f.minClass = in.Class
+			f.wakeDriver()
+		}
+		return
+	}
+	if in.Lender != nil {
+		f.lenders = append(f.lenders, in.Lender)
+	}
+	if f.callers[in.Class]++; f.callers[in.Class] == 1 || in.Lender != nil {
+		f.wakeDriver()
+	}
+}
+
+func (f *Flight[K, V]) remove(in Interest) {
+	if i := slices.Index(f.lenders, in.Lender); i >= 0 {
+		f.lenders = slices.Delete(f.lenders, i, i+1)
+	}
+	if f.callers[in.Class]--; f.callers[in.Class] == 0 || in.Lender != nil {
+		f.wakeDriver()
+	}
+}
+
+// Wait returns the flight's answer, or its copy if the flight allows that first. If
+// cancel is closed before either, it reports false. The caller has then left the flight.
+//
+// With untilEnd it takes neither the copy nor an early answer. A reader who is
+// cancelled still takes the early answer, as that is better than an error.
+func (f *Flight[K, V]) Wait(cancel <-chan struct{}, in Interest, untilEnd bool) (a Answer[V], ok bool) {
+	for cancelled := false; !f.ended.Load(); {
+		a, changed := f.answerOrChanged(in, untilEnd, cancelled)
+		switch {
+		case changed == nil:
+			return a, a.Entry != nil || a.Err != nil
+		case cancel == nil:
+			<-changed
+		default:
+			select {
+			case <-changed:
+			case <-cancel:
+				cancelled = true
+			}
+		}
+	}
+	return f.answer, true
+}
+
+// answerOrChanged returns what the caller leaves with, or else a channel to wait on.
+func (f *Flight[K, V]) answerOrChanged(in Interest, untilEnd, cancelled bool) (a Answer[V], changed <-chan struct{}) {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
+	switch {
+	case f.ended.Load(), f.answered && !untilEnd:
+		a = f.answer
+	case f.answered && cancelled && in.Class != origin.Background:
+		a = f.answer
+	case !untilEnd && f.staleAllowedUntil != 0 && clock.Now() < f.staleAllowedUntil:
+		a = f.staleCopy()
+	case !cancelled:
+		if f.changed == nil {
+			f.changed = make(chan struct{})
+		}
+		return a, f.changed
+	}
+	f.remove(in)
+	return a, nil
+}
+
+// Copy returns the best copy known, if there is one that no write has outdated.
+func (f *Flight[K, V]) Copy() Answer[V] {
+	f.shard.mu.Lock()
+	defer f.shard.mu.Unlock()
+	return f.staleCopy()
+}

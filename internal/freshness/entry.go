@@ -1,0 +1,92 @@
+package freshness
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/guard"
+	"github.com/levee/levee/internal/local"
+)
+
+// NewEntry gives a value, or a not-found, its times. Its TTL is zero if it is not
+// to be cached. If its load began before lagEnd, it lasts only until then.
+func (p *Policy[K, V]) NewEntry(key K, value V, absent bool, born, lagEnd clock.Instant) (*local.Entry[V], error) {
+	e := &local.Entry[V]{Value: value, Absent: absent, Born: born}
+	ttl, err := p.ttlOf(key, e)
+	if err != nil {
+		return nil, err
+	}
+	if ttl != clock.Forever {
+		ttl -= time.Duration(float64(ttl) * p.cfg.Jitter * rand.Float64())
+	}
+	e.Fresh, e.TTL = born.Add(ttl), ttl
+	if born < lagEnd {
+		e.Fresh, e.Lagging = min(e.Fresh, lagEnd), true
+	}
+	p.schedule(key, e, clock.Now())
+	return e, nil
+}
+
+// ttlOf is this cache's own TTL for e, before jitter.
+func (p *Policy[K, V]) ttlOf(key K, e *local.Entry[V]) (time.Duration, error) {
+	switch {
+	case e.Absent:
+		return p.cfg.NotFoundTTL, nil
+	case p.cfg.TTLFunc == nil:
+		return p.cfg.TTL, nil
+	}
+	return guard.Call("TTLFunc", func() (time.Duration, error) { return max(p.cfg.TTLFunc(key, e.Value), 0), nil })
+}
+
+// Adopt holds an entry from Redis to this cache's own TTL, as a process with a longer
+// one may have filled it. It reports false if this cache would not have kept it at all.
+func (p *Policy[K, V]) Adopt(key K, e *local.Entry[V], now clock.Instant) bool {
+	ttl, err := p.ttlOf(key, e)
+	if err != nil || ttl == 0 {
+		return false // a TTLFunc that panics does so again after the load, and is reported then
+	}
+	limit := e.Born.Add(ttl)
+	if !e.Absent {
+		limit = max(limit, min(e.Born.Add(p.cfg.SlideUpTo), now.Add(ttl)))
+	}
+	if limit < e.Fresh && p.countsDown(key, e, ttl) {
+		ttl = now.Add(ttl).Sub(e.Born)
+		limit = e.Born.Add(ttl)
+	}
+	e.Fresh, e.TTL = min(e.Fresh, limit), min(e.TTL, ttl)
+	p.schedule(key, e, now)
+	return true
+}
+
+// countsDown reports whether TTLFunc, which has just given ttl for e, is the time left
+// until something expires, as with time.Until. Such a TTL counts from now. Counted from
+// e's birth, it would end halfway through the value's life.
+func (p *Policy[K, V]) countsDown(key K, e *local.Entry[V], ttl time.Duration) bool {
+	const twoCalls = 100 * time.Microsecond // a larger step is more likely a random one
+	again, err := p.ttlOf(key, e)
+	return err == nil && again < ttl && ttl-again < twoCalls
+}
+
+// schedule sets when reads of a new entry next have work to do.
+func (p *Policy[K, V]) schedule(key K, e *local.Entry[V], now clock.Instant) {
+	e.SetFastPathUntil(min(now.Add(p.cfg.LocalTTL), p.DueAt(key, e)))
+}
+
+// slides reports whether reads can still push out e's expiry. A pinned key is
+// reloaded instead. The millisecond absorbs the rounding of a record's times.
+func (p *Policy[K, V]) slides(key K, e *local.Entry[V]) bool {
+	return p.cfg.SlideUpTo > 0 && !e.Absent && !e.Lagging && !p.local.Pinned(key) &&
+		e.Fresh.Add(time.Millisecond) < e.Born.Add(p.cfg.SlideUpTo)
+}
+
+// Slid returns a copy of e that is fresh for a TTL from now, or nil if e is nil or
+// may not slide.
+func (p *Policy[K, V]) Slid(key K, e *local.Entry[V], now clock.Instant) *local.Entry[V] {
+	if e == nil || now >= e.Fresh || !p.slides(key, e) {
+		return nil
+	}
+	e = &local.Entry[V]{Value: e.Value, Size: e.Size, Born: e.Born, TTL: e.TTL, Fresh: min(now.Add(e.TTL), e.Born.Add(p.cfg.SlideUpTo))}
+	p.schedule(key, e, now)
+	return e
+}

@@ -1,0 +1,69 @@
+package link
+
+import (
+	"context"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/pipe"
+)
+
+// Alone takes the place of a [Topic] for a cache without a Store. Redis may never be
+// asked, and a write is complete once the cache's own listener has heard of it.
+type Alone struct{ Listener Listener }
+
+var alreadyClosed = make(chan struct{})
+
+func init() { close(alreadyClosed) }
+
+// Ready is closed already.
+func (Alone) Ready() <-chan struct{} { return alreadyClosed }
+
+// Linked is true, as there is nobody whose writes could be missed.
+func (Alone) Linked() bool { return true }
+
+// WaitSynced has nothing to wait for.
+func (Alone) WaitSynced(context.Context) error { return nil }
+
+// Readable is false for every key.
+func (Alone) Readable(string) (generation int64, ok bool) { return 0, false }
+
+// Generation is never known.
+func (Alone) Generation() int64 { return 0 }
+
+// RaisedAt is long ago.
+func (Alone) RaisedAt() clock.Instant { return 0 }
+
+// Write tells the listener, and makes no call.
+func (a Alone) Write(ctx context.Context, ids []string, _ func(id string) *pipe.Call) error {
+	return a.Invalidate(ctx, ids)
+}
+
+// Invalidate tells the listener.
+func (a Alone) Invalidate(ctx context.Context, ids []string) error {
+	for i, id := range ids {
+		if i%writesAtOnce == 0 && len(ids)-i > maxWrittenLate && ctx.Err() != nil {
+			a.Listener.Cleared()
+			break
+		}
+		a.Listener.Written(id)
+	}
+	return nil
+}
+
+// InvalidateAll tells the listener.
+func (a Alone) InvalidateAll(context.Context) error {
+	a.Listener.Cleared()
+	return nil
+}
+
+// Defer is never needed, as no write fails.
+func (Alone) Defer(...string) {}
+
+// AnyDeferred is false.
+func (Alone) AnyDeferred() bool { return false }
+
+// Deferred is false for every key.
+func (Alone) Deferred(string) bool { return false }
+
+// Detach has nothing to undo.
+func (Alone) Detach(Listener) {}

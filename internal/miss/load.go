@@ -1,0 +1,171 @@
+package miss
+
+// This file has the last two steps: Loading and Filling.
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/errs"
+	"github.com/levee/levee/internal/flight"
+	"github.com/levee/levee/internal/local"
+	"github.com/levee/levee/internal/origin"
+	"github.com/levee/levee/internal/pipe"
+)
+
+// An outcome is what a load has come to for one key.
+type outcome[V any] struct {
+	entry *local.Entry[V]
+	err   error
+
+	loaded     bool // the loader gave a row or a not-found, so any older value is out of date
+	loadFailed bool // the loader ran and failed, which those who wait elsewhere are told
+
+	shareable bool   // the entry is to be stored in Redis
+	data      []byte // with this as its value
+	change    flight.Change
+}
+
+func (o *outcome[V]) answer() flight.Answer[V] {
+	return flight.Answer[V]{Entry: o.entry, Source: flight.Origin, Err: o.err}
+}
+
+// load is the step of Loading.
+func (b *batch[K, V]) load() {
+	began := clock.Now()
+	rows, started, err := b.callLoader()
+	if started && b.need.Class == origin.Background {
+		b.Count.BackgroundLoads.Add(1)
+	}
+
+	var failure error
+	for i, a := range b.attempts {
+		row := Row[V]{Err: err}
+		if rows != nil {
+			row = rows[i]
+		}
+		switch {
+		case row.Err == nil || errs.IsNotFound(row.Err):
+			a.outcome = b.outcomeOf(a, row, began)
+		case b.closed():
+			a.outcome = &outcome[V]{err: errs.ErrClosed}
+		case !started:
+			a.outcome = &outcome[V]{err: row.Err}
+		default:
+			a.outcome, failure = &outcome[V]{err: row.Err, loadFailed: true}, cmp.Or(failure, row.Err)
+			b.beginBackoff(a, row.Err)
+		}
+		a.on(loadEnded)
+	}
+	if failure != nil {
+		b.cfg.LoadFailed(failure)
+	}
+}
+
+// callLoader reports started as false if the breaker has refused the load.
+func (b *batch[K, V]) callLoader() (rows []Row[V], started bool, err error) {
+	load := &origin.Load{
+		Parent: b.parent, Permit: b.claim.Permit(), Nested: len(b.need.Lenders) > 0,
+		Cache: &b.id, IDs: make([]string, len(b.attempts)),
+	}
+	b.claim = nil // Run gives the permit back
+	keys := make([]K, len(b.attempts))
+	for i, a := range b.attempts {
+		keys[i], load.IDs[i] = a.flight.Key, a.record.ID()
+	}
+
+	ctx := b.ctx
+	if b.loadCtx != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(b.loadCtx)
+		defer cancel()
+		defer context.AfterFunc(b.ctx, cancel)() // LoadContext need not have kept the cache's context
+	}
+
+	b.running.Add(1) // a loader that ignores its context outlives the batch
+	rows, err = origin.Run(ctx, b.cfg.Origin, load, func(ctx context.Context) ([]Row[V], error) {
+		defer b.running.Done()
+		if b.loadCtxErr != nil {
+			return nil, b.loadCtxErr
+		}
+		return b.cfg.Load(ctx, keys)
+	})
+	if !load.Started() {
+		b.running.Done()
+	}
+	return rows, load.Started(), err
+}
+
+// beginBackoff pauses the reloads of a key whose callers will get a copy instead of the
+// error. It also logs the error, as nobody else will see it.
+func (b *batch[K, V]) beginBackoff(a *attempt[K, V], err error) {
+	if b.hasLastResort(a) {
+		b.cfg.Policy.Failures.Note(a.flight.Key, err)
+		b.logReload.Do(func() { b.cfg.Log.Warn("levee: a reload failed; the cached copy is served meanwhile", "error", err) })
+	}
+}
+
+// outcomeOf makes the entry for a row, and decides which tiers get it.
+func (b *batch[K, V]) outcomeOf(a *attempt[K, V], row Row[V], began clock.Instant) *outcome[V] {
+	o := &outcome[V]{loaded: true, change: flight.Drop}
+	b.cfg.Policy.Failures.Forget(a.flight.Key)
+	o.entry, o.err = b.cfg.Policy.NewEntry(a.flight.Key, row.Value, !row.Found, a.record.BornAt(began), b.lagEnd(a))
+	if o.err != nil || o.entry.TTL == 0 {
+		return o
+	}
+	data, err := b.cfg.Remote.Encode(o.entry)
+	if o.data, o.shareable = data, err == nil; o.shareable || !b.cfg.NeedsEncoding {
+		o.change = flight.Store
+	}
+	return o
+}
+
+// lagEnd is until when the attempt's load may have missed a write, if it read a replica.
+func (b *batch[K, V]) lagEnd(a *attempt[K, V]) clock.Instant {
+	lag := b.cfg.Policy.Lag
+	if a.record.Leased() {
+		return lag.End(a.record.LagEnd(), b.cfg.FleetClearedAt()) // the record knows exactly
+	}
+	return lag.End(lag.AfterWrite(a.record.ID()), b.cfg.FleetClearedAt())
+}
+
+// fill is the step of Filling.
+//
+// Callers do not wait for Redis to take a value: their reads began before any write
+// that could make it refuse. They do wait for the lease of a failed load to be given
+// back, so that one who tries again at once does not find it in the way.
+func (b *batch[K, V]) fill() {
+	b.renewal.Stop()
+	for _, a := range b.attempts {
+		if !a.record.Leased() {
+			a.flight.End(a.outcome.answer(), a.outcome.change)
+			a.on(leaseEnded)
+		} else if a.outcome.err == nil {
+			a.flight.AnswerEarly(a.outcome.answer())
+		}
+	}
+
+	b.callEach(filling, b.endLease)
+	b.each(filling, func(a *attempt[K, V]) {
+		// A refusal means a write that this process may not have heard of yet. After an
+		// error nothing is known, and the local fence has to do alone.
+		if a.outcome.loaded && a.record.Refused() {
+			b.Count.RefusedFills.Add(1)
+			a.outcome.change = flight.Leave
+		}
+		a.flight.End(a.outcome.answer(), a.outcome.change)
+		a.on(leaseEnded)
+	})
+}
+
+func (b *batch[K, V]) endLease(a *attempt[K, V]) *pipe.Call {
+	switch o := a.outcome; {
+	case o.shareable:
+		return b.cfg.Remote.Fill(&a.record, o.entry, o.data, b.cfg.Policy.KeepUntil(o.entry))
+	case o.loaded:
+		return b.cfg.Remote.Discard(&a.record)
+	default:
+		return b.cfg.Remote.Release(&a.record, o.loadFailed)
+	}
+}

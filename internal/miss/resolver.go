@@ -1,0 +1,195 @@
+package miss
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/flight"
+	"github.com/levee/levee/internal/freshness"
+	"github.com/levee/levee/internal/local"
+	"github.com/levee/levee/internal/origin"
+	"github.com/levee/levee/internal/remote"
+)
+
+// Config is the parts of a cache that a miss passes through.
+type Config[K comparable, V any] struct {
+	Local   *local.Tier[K, V]
+	Flights *flight.Table[K, V]
+	Policy  *freshness.Policy[K, V]
+	Remote  *remote.Tier[V]
+	Origin  *origin.Origin
+
+	// Load returns a row for each key. It may return rows along with an error, if each
+	// has an error of its own. It is given at most MaxBatch keys.
+	Load     func(ctx context.Context, keys []K) ([]Row[V], error)
+	MaxBatch int
+	// LoadFailed is told once of each call of Load in which any key has failed.
+	LoadFailed func(error)
+	// FleetClearedAt returns when any process last invalidated the whole cache.
+	FleetClearedAt func() clock.Instant
+
+	// These two are the user's, and may be nil.
+	LoadContext func(load, caller context.Context) context.Context
+	Lock        func(ctx context.Context, id string) (unlock func(), err error)
+
+	// NeedsEncoding keeps a value that cannot be encoded out of the local tier too.
+	NeedsEncoding bool
+	Log           *slog.Logger
+}
+
+// A Row is what a load found for one key.
+type Row[V any] struct {
+	Value V
+	Found bool
+	Err   error
+}
+
+// Counters count what happens to misses.
+type Counters struct {
+	Coalesced, LeaseWaits, BackgroundLoads, RefusedFills atomic.Uint64
+}
+
+// A Resolver answers the misses of one cache.
+type Resolver[K comparable, V any] struct {
+	cfg     Config[K, V]
+	ctx     context.Context // ends when the cache is closed
+	id      origin.CacheID
+	running sync.WaitGroup // batches and loader calls
+	Count   Counters
+
+	// Traffic decides how often these happen, so each is logged now and then.
+	logLocker, logReload rate.Sometimes
+}
+
+// New returns a resolver that works until ctx ends.
+func New[K comparable, V any](ctx context.Context, cfg Config[K, V]) *Resolver[K, V] {
+	return &Resolver[K, V]{
+		cfg: cfg, ctx: ctx,
+		logLocker: rate.Sometimes{Interval: time.Minute}, logReload: rate.Sometimes{Interval: time.Minute},
+	}
+}
+
+// Wait waits until no loader runs any more. The table of flights must have drained.
+func (r *Resolver[K, V]) Wait() { r.running.Wait() }
+
+// A Read is one key on its way through a call.
+type Read[K comparable, V any] struct {
+	Key  K
+	Seen *local.Entry[V] // what the local tier had
+
+	// A read needs a flight either for its answer or, if its interest is unattended, for
+	// a reload behind an answer that it already has.
+	NeedsFlight bool
+	Record      remote.Key
+	Interest    flight.Interest
+
+	Answer flight.Answer[V]
+	Stale  bool
+	// A read that the key rule or the filter has refused never comes to a Resolver.
+	Invalid, Filtered bool
+
+	flight *flight.Flight[K, V]
+	late   bool // it is its flight's latecomer
+}
+
+var errSelfRead = errors.New("levee: the loader of a key reads that same key, and would wait for itself")
+
+// Resolve joins the flight of each read that needs one, starts those that are new, and
+// waits for the answers until ctx ends. It does not use ctx once it has returned.
+func (r *Resolver[K, V]) Resolve(ctx context.Context, reads []Read[K, V]) {
+	r.joinAndStart(ctx, reads)
+	if r.awaitAll(ctx, reads, true) {
+		// The latecomers' flights have ended, so they now find the value in a tier.
+		// Any flight that they join instead began after they did, and will do.
+		r.joinAndStart(ctx, reads)
+		r.awaitAll(ctx, reads, false)
+	}
+}
+
+func (r *Resolver[K, V]) joinAndStart(ctx context.Context, reads []Read[K, V]) {
+	var buf [1]*attempt[K, V]
+	started, waits := buf[:0], false
+	parent := origin.LoadOf(ctx)
+	for i := range reads {
+		read := &reads[i]
+		if read.NeedsFlight && r.join(ctx, read, parent) {
+			started = append(started, &attempt[K, V]{flight: read.flight, record: remote.Record{Key: read.Record}, state: reading})
+			waits = waits || !read.Interest.Unattended
+		}
+	}
+	switch {
+	case waits:
+		r.startInCaller(ctx, parent, started)
+	case len(started) > 0:
+		r.handOff(ctx, nil, started)
+	}
+}
+
+// join reports whether the read has started a new flight.
+func (r *Resolver[K, V]) join(ctx context.Context, read *Read[K, V], parent *origin.Load) (started bool) {
+	read.NeedsFlight = false
+	if read.Interest.Unattended {
+		var role flight.Role
+		read.flight, role, _ = r.cfg.Flights.Join(read.Key, read.Seen, read.Interest) // a later read tries again
+		return role == flight.Starter
+	}
+
+	var role flight.Role
+	err := ctx.Err()
+	if err == nil && parent.Covers(&r.id, read.Record.ID()) {
+		err = errSelfRead
+	}
+	if err == nil {
+		read.Interest.Lender = parent.Lender(r.cfg.Origin)
+		read.flight, role, err = r.cfg.Flights.Join(read.Key, read.Seen, read.Interest)
+	}
+	if role == flight.Joiner && !read.late {
+		r.Count.Coalesced.Add(1)
+	}
+	read.Answer.Err, read.late = err, role == flight.Latecomer
+	return role == flight.Starter
+}
+
+// awaitAll reports whether any latecomer must join again, which mayRejoin allows.
+func (r *Resolver[K, V]) awaitAll(ctx context.Context, reads []Read[K, V], mayRejoin bool) (rejoin bool) {
+	for i := range reads {
+		read := &reads[i]
+		if read.flight != nil && !read.Interest.Unattended {
+			late := read.late && mayRejoin
+			r.await(ctx, read, late)
+			read.NeedsFlight = late && ctx.Err() == nil
+			rejoin = rejoin || read.NeedsFlight
+		}
+		read.flight = nil
+	}
+	return rejoin
+}
+
+// await takes the flight's answer, or a stale copy in place of a failure.
+func (r *Resolver[K, V]) await(ctx context.Context, read *Read[K, V], late bool) {
+	warming := read.Interest.Class == origin.Background // only a stored, fresh value will do
+	a, ok := read.flight.Wait(ctx.Done(), read.Interest, warming || late)
+	if !ok {
+		a.Err = ctx.Err()
+	}
+	now := clock.Now()
+	walkedAway := !ok && errors.Is(a.Err, context.Canceled)
+	if a.Err != nil && !warming && !walkedAway && !r.closed() {
+		if stale := read.flight.Copy(); stale.Entry != nil && now < r.cfg.Policy.LastResortUntil(read.Key, stale.Entry) {
+			a = stale
+		}
+	}
+	// What a load returns is that load's answer, however long it took.
+	read.Answer = a
+	read.Stale = a.Entry != nil && a.Source != flight.Origin &&
+		(now >= a.Entry.Fresh || a.Source == flight.Local && r.cfg.Local.Unverified(a.Entry))
+}
+
+func (r *Resolver[K, V]) closed() bool { return r.ctx.Err() != nil }

@@ -1,0 +1,297 @@
+package origin
+
+import (
+	"container/list"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/errs"
+)
+
+// A Need is who waits for a load.
+type Need struct {
+	Class Class
+	// Lenders are the permits of loads that wait for this one. It may borrow one,
+	// or else loads that nest would deadlock once they held every permit.
+	Lenders []*Permit
+}
+
+// A Phase is how far a claim has come.
+//
+//	Waiting → Preparing → Ready → Granted
+//	   ↑──────── Requeue ───┘
+type Phase uint8
+
+// The phases.
+const (
+	Waiting   Phase = iota + 1 // for its turn
+	Preparing                  // it has its turn; its owner calls Ready next
+	Ready                      // for a permit
+	Granted
+	Shed
+)
+
+// maxHold is how long a ready claim waits for a permit, beyond the time that the
+// lookahead plans for. After that its owner should give back what it has prepared.
+const maxHold = 250 * time.Millisecond
+
+// A Claim is one load's place in a queue. The queue's lock guards its fields.
+type Claim struct {
+	q     *Queue
+	wake  chan<- struct{}
+	need  Need
+	phase Phase
+
+	// In these two cases a claim is preparing without taking up one of the turns.
+	aside    bool // see StepAside
+	borrowed bool // it has its lender's permit already
+
+	since clock.Instant // it has waited, in its present class
+	place *list.Element // in the line of its phase, if that has one
+	timer *time.Timer   // sheds it at MaxWait
+
+	permit *Permit
+	err    error
+}
+
+// Claim asks for a permit. wake, which must have a buffer, receives when the queue
+// has moved the claim to another phase.
+func (q *Queue) Claim(need Need, wake chan<- struct{}) *Claim {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	c := &Claim{q: q, need: need, since: clock.Now()}
+	switch {
+	case q.closed:
+		c.shed(errs.ErrClosed)
+	case q.waiting.len() == 0 && len(need.Lenders) == 0 && q.turnFree(need.Class) && q.takeToken():
+		c.moveTo(Preparing)
+	default:
+		c.moveTo(Waiting)
+		c.startWaiting()
+	}
+	c.wake = wake
+	return c
+}
+
+// Status returns the claim's phase, and why it was shed if it was.
+func (c *Claim) Status() (Phase, error) {
+	c.q.mu.Lock()
+	defer c.q.mu.Unlock()
+	return c.phase, c.err
+}
+
+// Permit returns the permit of a claim that Status has shown to be granted.
+func (c *Claim) Permit() *Permit { return c.permit }
+
+// Update moves a claim as its callers come and go. In another class, it goes to the
+// back of the line and its wait starts anew.
+func (c *Claim) Update(need Need) {
+	c.q.mu.Lock()
+	defer c.q.mu.Unlock()
+	switch {
+	case c.phase != Waiting && c.phase != Ready:
+		return
+	case need.Class == c.need.Class:
+		c.setBorrower(false)
+		c.need = need
+		c.setBorrower(true)
+	default:
+		c.leavePhase()
+		c.need, c.since = need, clock.Now()
+		c.enterPhase()
+		c.armTimer()
+	}
+	c.q.dispatch()
+}
+
+// StepAside gives up the turn of a claim that is preparing, but lets it go on. It is
+// for a preparation that waits for another process, and so may take any time.
+func (c *Claim) StepAside() {
+	c.q.mu.Lock()
+	defer c.q.mu.Unlock()
+	if c.phase == Preparing && !c.borrowed {
+		c.leavePhase()
+		c.aside = true
+		c.enterPhase()
+		c.q.dispatch()
+	}
+}
+
+// Ready ends the preparation. If the claim is not granted within hold, its owner
+// calls Requeue.
+func (c *Claim) Ready() (hold time.Duration) {
+	q := c.q
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case c.borrowed:
+		c.moveTo(Granted)
+	case q.closed:
+		c.shed(errs.ErrClosed)
+	case q.running < q.limit && q.ready.len() == 0 && len(c.need.Lenders) == 0 && !q.outranked(c.need.Class):
+		c.permit = q.newPermit(nil)
+		c.moveTo(Granted)
+	default:
+		c.moveTo(Ready)
+	}
+	q.dispatch()
+	return min(maxHold, q.cfg.MaxWait) + q.lookahead.span()
+}
+
+// Requeue sends a ready claim back to wait for another turn, with the wait that it
+// has left. It reports false if the claim has been granted or shed meanwhile.
+func (c *Claim) Requeue() bool {
+	c.q.mu.Lock()
+	defer c.q.mu.Unlock()
+	if c.phase != Ready {
+		return false
+	}
+	c.moveTo(Waiting)
+	c.q.waiting[c.need.Class].MoveToFront(c.place)
+	c.startWaiting()
+	return true
+}
+
+// Cancel gives up the claim, and its permit if it has one.
+func (c *Claim) Cancel() {
+	c.q.mu.Lock()
+	defer c.q.mu.Unlock()
+	c.shed(context.Canceled)
+	if c.permit != nil {
+		c.permit.release()
+	}
+	c.q.dispatch()
+}
+
+func (c *Claim) startWaiting() {
+	c.q.dispatch()
+	c.q.shedIfFull(c)
+	c.armTimer()
+}
+
+// armTimer has a waiting caller shed at MaxWait. The time in which loads only prepare
+// is added to that, or a slow Redis would shed callers that a dead one lets through.
+func (c *Claim) armTimer() {
+	q := c.q
+	if c.phase != Waiting || c.need.Class == Background || q.cfg.MaxWait == clock.Forever {
+		return
+	}
+	timeLeft := func() time.Duration {
+		return c.since.Add(q.cfg.MaxWait).Add(min(q.lookahead.span(), q.cfg.MaxWait)).Sub(clock.Now())
+	}
+	place := c.place
+	c.timer = time.AfterFunc(timeLeft(), func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		switch left := timeLeft(); {
+		case c.place != place:
+		case left > 0:
+			c.timer.Reset(left)
+		default:
+			q.shedWaited++
+			c.shed(errs.Overloaded(fmt.Errorf("%w (%v)", ErrWaited, q.cfg.MaxWait)))
+			q.dispatch()
+		}
+	})
+}
+
+func (c *Claim) shed(err error) {
+	c.err = err
+	c.moveTo(Shed)
+}
+
+// moveTo changes the phase, and keeps the queue's lines and counts in step with it.
+func (c *Claim) moveTo(phase Phase) {
+	c.leavePhase()
+	c.phase, c.aside = phase, false
+	c.enterPhase()
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *Claim) enterPhase() {
+	c.count(+1)
+	if line := c.line(); line != nil {
+		c.place = line.PushBack(c)
+		c.setBorrower(true)
+	}
+}
+
+func (c *Claim) leavePhase() {
+	c.count(-1)
+	if line := c.line(); line != nil {
+		line.Remove(c.place)
+		c.place = nil
+		c.setBorrower(false)
+	}
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+}
+
+func (c *Claim) line() *list.List {
+	switch c.phase {
+	case Waiting:
+		return &c.q.waiting[c.need.Class]
+	case Ready:
+		return &c.q.ready[c.need.Class]
+	default:
+		return nil
+	}
+}
+
+func (c *Claim) count(n int) {
+	switch {
+	case c.aside:
+		c.q.aside += n
+	case c.phase == Ready, c.phase == Preparing && !c.borrowed:
+		c.q.turns[c.need.Class] += n
+	}
+}
+
+func (c *Claim) setBorrower(listed bool) {
+	switch {
+	case len(c.need.Lenders) == 0:
+	case listed:
+		c.q.borrowers = append(c.q.borrowers, c)
+	default:
+		c.q.borrowers = slices.DeleteFunc(c.q.borrowers, func(b *Claim) bool { return b == c })
+	}
+}
+
+// Acquire waits for a permit, for work that has nothing to prepare.
+func (q *Queue) Acquire(ctx context.Context, need Need) (*Permit, error) {
+	wake := make(chan struct{}, 1)
+	c := q.Claim(need, wake)
+	var hold time.Duration
+	var overdue <-chan time.Time
+	for {
+		switch phase, err := c.Status(); phase {
+		case Granted:
+			return c.Permit(), nil
+		case Shed:
+			return nil, err
+		case Preparing:
+			hold, overdue = c.Ready(), nil
+			continue
+		case Ready:
+			if overdue == nil {
+				overdue = time.After(hold)
+			}
+		case Waiting:
+		}
+		select {
+		case <-wake:
+		case <-overdue:
+			c.Requeue()
+		case <-ctx.Done():
+			c.Cancel()
+			return nil, ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,97 @@
+package remote
+
+import (
+	"errors"
+	"hash/crc32"
+	"strconv"
+	"strings"
+	"time"
+	"unsafe"
+
+	"github.com/levee/levee/internal/clock"
+)
+
+// MaxValue is the most bytes that an encoded value may have.
+const MaxValue = 8 << 20
+
+// errUnreadable marks a record that is damaged, or was not written by levee.
+var errUnreadable = errors.New("unreadable record")
+
+const formatVersion = "1"
+
+// A Value is one version's content of a record, with its times on our clock.
+type Value struct {
+	Generation int64
+	Born       clock.Instant // its load began
+	Fresh      clock.Instant // it is fresh until then
+	Keep       clock.Instant // Redis keeps it until then, as a stale copy
+	TTL        time.Duration // what it was given, and what a slide gives again
+	Absent     bool          // a cached not-found
+	Lagging    bool          // loaded so soon after a write that a replica may have answered
+	Data       []byte
+}
+
+const (
+	flagAbsent = 1 << iota
+	flagLagging
+)
+
+// header renders all but v.Data, as decimal fields that Lua can read:
+//
+//	version generation fresh keep born ttl flags checksum
+//
+// The checksum covers the fields before it and the data. With the time of birth
+// it also makes a header unique to its fill, which slides and leases rely on.
+func header(v Value, a clock.Anchor) string {
+	var flags int64
+	if v.Absent {
+		flags |= flagAbsent
+	}
+	if v.Lagging {
+		flags |= flagLagging
+	}
+	b := append(make([]byte, 0, 112), formatVersion...)
+	for _, n := range [...]int64{
+		v.Generation, int64(a.Stamp(v.Fresh)), int64(a.Stamp(v.Keep)), int64(a.Stamp(v.Born)),
+		min(v.TTL.Microseconds(), int64(clock.NeverStamp)), flags,
+	} {
+		b = strconv.AppendInt(append(b, ' '), n, 10)
+	}
+	sum := checksum(b, v.Data)
+	return string(strconv.AppendUint(append(b, ' '), uint64(sum), 10))
+}
+
+// parse is the inverse of header.
+func parse(head, data string, a clock.Anchor) (Value, error) {
+	rest, ok := strings.CutPrefix(head, formatVersion+" ")
+	var n [7]int64
+	for i := 0; ok && i < len(n); i++ {
+		var field string
+		var err error
+		field, rest, _ = strings.Cut(rest, " ")
+		n[i], err = strconv.ParseInt(field, 10, 64)
+		ok = err == nil && n[i] >= 0
+	}
+	if !ok || rest != "" {
+		return Value{}, errUnreadable
+	}
+	// A codec may keep or change the bytes that it is given, so they are a copy.
+	v := Value{Data: []byte(data)}
+	covered := unsafe.Slice(unsafe.StringData(head), strings.LastIndexByte(head, ' ')) // only read
+	if n[6] != int64(checksum(covered, v.Data)) {
+		return Value{}, errUnreadable
+	}
+	v.Generation = n[0]
+	v.Fresh, v.Keep, v.Born = a.Instant(clock.Stamp(n[1])), a.Instant(clock.Stamp(n[2])), a.Instant(clock.Stamp(n[3]))
+	if v.TTL = clock.Forever; n[4] < int64(clock.NeverStamp) {
+		v.TTL = time.Duration(n[4]) * time.Microsecond
+	}
+	v.Absent, v.Lagging = n[5]&flagAbsent != 0, n[5]&flagLagging != 0
+	return v, nil
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func checksum(head, data []byte) uint32 {
+	return crc32.Update(crc32.Checksum(head, castagnoli), castagnoli, data)
+}

@@ -1,0 +1,195 @@
+package remote
+
+import (
+	"crypto/rand"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/local"
+	"github.com/levee/levee/internal/pipe"
+	"github.com/levee/levee/internal/wire"
+)
+
+// A lease is the right to fill a record.
+type lease struct {
+	holder    any           // "token generation", a string that is boxed once for all its calls
+	anchor    clock.Anchor  // when it was granted
+	roundTrip time.Duration // of the call that got it
+	newRecord bool          // it made the record, which so holds no other version
+	lagEnd    clock.Instant // until when a replica may lack the last write
+}
+
+var (
+	tokenPrefix = rand.Text()[:16]
+	tokenCount  atomic.Uint64
+)
+
+func appendToken(b []byte) []byte {
+	return strconv.AppendUint(append(b, tokenPrefix...), tokenCount.Add(1), 36)
+}
+
+// NewToken returns a token that no other attempt, in any process, has.
+func NewToken() string { return string(appendToken(nil)) }
+
+func newLease(generation int64) *lease {
+	var buf [64]byte
+	return &lease{holder: string(strconv.AppendInt(append(appendToken(buf[:0]), ' '), generation, 10))}
+}
+
+// Leased reports whether the attempt holds the lease, as far as it knows.
+func (r *Record) Leased() bool { return r.lease != nil }
+
+// LagEnd returns, for a leased record, until when a replica may lack its last write.
+func (r *Record) LagEnd() clock.Instant { return r.lease.lagEnd }
+
+// BornAt returns the time from which to count the age of a load that begins at the
+// given time. The server's clock is known only to within the lease's round trip, and
+// other processes must never take the value for younger than it is.
+func (r *Record) BornAt(began clock.Instant) clock.Instant {
+	if r.lease == nil {
+		return began
+	}
+	return began.Add(-r.lease.roundTrip)
+}
+
+// Acquire returns the call that asks for the lease, unless the record has a fresh
+// value. If another attempt holds the lease, the end of it will be announced.
+// LeaseResult takes the reply.
+func (t *Tier[V]) Acquire(r *Record) *pipe.Call {
+	if t.mayAsk(r) {
+		r.lease = newLease(r.generation)
+		r.call = t.lease.Call(r.name, r.lease.holder, r.rejected).Expecting(&t.valueSize)
+	}
+	return r.call
+}
+
+// Recheck is Acquire, except that it does not take the lease.
+func (t *Tier[V]) Recheck(r *Record) *pipe.Call {
+	if t.mayAsk(r) {
+		r.call = t.lease.Call(r.name, " "+strconv.FormatInt(r.generation, 10), r.rejected).Expecting(&t.valueSize)
+	}
+	return r.call
+}
+
+// LeaseResult waits for the reply to Acquire or Recheck. Afterwards Leased says
+// whether the lease was won.
+func (t *Tier[V]) LeaseResult(r *Record) ReadResult[V] {
+	asked := r.lease
+	if r.lease = nil; r.call == nil {
+		return ReadResult[V]{}
+	}
+	result, err := r.call.Result()
+	if err != nil {
+		return ReadResult[V]{}
+	}
+	found, anchor := ReadResult[V]{Answered: true}, r.call.Anchor()
+	list, isList := result.([]any)
+	switch reply := pipe.Reply(list); {
+	case reply.Text(0) == "value":
+		t.valueSize.Note(len(reply.Text(2)))
+		found.Entry = t.entryOf(r, reply.Text(1), reply.Text(2))
+	case reply.Text(0) == "held":
+		found.PeerLeaseEnd = anchor.Instant(clock.Stamp(reply.Int(1)))
+	case reply.Text(0) == "won" || !isList:
+		r.lease = asked
+		asked.anchor, asked.roundTrip, asked.newRecord = anchor, clock.Now().Sub(anchor.Local), !isList
+		asked.lagEnd = anchor.Instant(clock.Stamp(reply.Int(1)))
+	}
+	return found
+}
+
+// A Renewal keeps leases from running out. A renewal that fails or comes late does no
+// harm: it extends only a lease that is still the attempt's. The zero Renewal has none.
+type Renewal struct {
+	mu      sync.Mutex
+	records []Record
+	timer   *time.Timer
+}
+
+// KeepLease has n renew r's lease, if it has one, three times in each LeaseTTL.
+func (t *Tier[V]) KeepLease(n *Renewal, r *Record) {
+	if !r.Leased() {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.records = append(n.records, *r)
+	if n.timer == nil {
+		n.timer = time.AfterFunc(t.cfg.LeaseTTL/3, func() { t.renewAll(n) })
+	}
+}
+
+func (t *Tier[V]) renewAll(n *Renewal) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.timer == nil {
+		return
+	}
+	calls := make([]*pipe.Call, len(n.records))
+	for i, r := range n.records {
+		calls[i] = t.renew.Call(r.name, r.lease.holder).Urgent()
+	}
+	t.Send(calls...)
+	n.timer.Reset(t.cfg.LeaseTTL / 3)
+}
+
+// Stop ends the renewal of every lease.
+func (n *Renewal) Stop() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.timer != nil {
+		n.timer.Stop()
+	}
+	n.records, n.timer = nil, nil
+}
+
+// Fill returns the call that ends the lease and stores e, whose value is encoded in
+// data, to be kept until keep.
+func (t *Tier[V]) Fill(r *Record, e *local.Entry[V], data []byte, keep clock.Instant) *pipe.Call {
+	if r.call = nil; !r.Leased() {
+		return nil
+	}
+	v := Value{
+		Generation: r.generation, Born: e.Born, Fresh: e.Fresh, Keep: keep, TTL: e.TTL,
+		Absent: e.Absent, Lagging: e.Lagging, Data: data,
+	}
+	var expiry any = ""
+	if keep := r.lease.anchor.Stamp(keep); r.lease.newRecord && keep < clock.NeverStamp {
+		expiry = int64(keep+999) / 1000 // spares the script working it out
+	}
+	r.call = t.fill.Call(r.name, r.lease.holder, header(v, r.lease.anchor), data, expiry).Urgent()
+	return r.call
+}
+
+// Discard returns the call that ends a lease whose load found something that is not
+// to be cached. It removes the value before it.
+func (t *Tier[V]) Discard(r *Record) *pipe.Call { return t.endLease(r, wire.Released, true) }
+
+// Release returns the call that ends a lease with nothing changed. Those who wait for
+// it are told whether its load has failed.
+func (t *Tier[V]) Release(r *Record, loadFailed bool) *pipe.Call {
+	if loadFailed {
+		return t.endLease(r, wire.Failed, false)
+	}
+	return t.endLease(r, wire.Released, false)
+}
+
+func (t *Tier[V]) endLease(r *Record, news wire.Kind, dropValue bool) *pipe.Call {
+	if r.call = nil; r.Leased() {
+		r.call = t.release.Call(r.name, r.lease.holder, t.cfg.Names.Message(news, r.ID()), dropValue).Urgent()
+	}
+	return r.call
+}
+
+// Refused waits for the reply to Fill or Discard, and reports whether Redis said that
+// the lease was gone. After an error nothing is known, and it reports false.
+func (r *Record) Refused() bool {
+	if r.call == nil {
+		return false
+	}
+	result, err := r.call.Result()
+	return err == nil && result == int64(0)
+}

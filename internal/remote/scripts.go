@@ -1,0 +1,31 @@
+package remote
+
+import (
+	_ "embed" // for the scripts
+
+	"github.com/levee/levee/internal/pipe"
+)
+
+var (
+	//go:embed common.lua
+	commonLua string
+	//go:embed lease.lua
+	leaseLua string
+	//go:embed renew.lua
+	renewLua string
+	//go:embed fill.lua
+	fillLua string
+	//go:embed release.lua
+	releaseLua string
+	//go:embed write.lua
+	writeLua string
+	//go:embed slide.lua
+	slideLua string
+
+	leaseScript   = pipe.NewScript(commonLua + leaseLua)
+	renewScript   = pipe.NewScript(commonLua + renewLua)
+	fillScript    = pipe.NewScript(commonLua + fillLua)
+	releaseScript = pipe.NewScript(commonLua + releaseLua)
+	writeScript   = pipe.NewScript(writeLua)
+	slideScript   = pipe.NewScript(commonLua + slideLua)
+)

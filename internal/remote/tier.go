@@ -1,0 +1,182 @@
+// Package remote is the tier in Redis: the record of each cache key, its format, and
+// the scripts that change it. docs/formats.md describes the format.
+//
+// A record is one hash, so that every step touches one Cluster slot and one DEL
+// undoes everything: the value of each version, and the lease that fences fills.
+//
+// A cache without a Store has a Tier too. It acts as one whose Redis may never be
+// asked, so the read path needs no second form.
+package remote
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/levee/levee/internal/guard"
+	"github.com/levee/levee/internal/local"
+	"github.com/levee/levee/internal/pipe"
+	"github.com/levee/levee/internal/wire"
+)
+
+// A Topic tells a tier what it needs to know of the rest of the fleet. Package link
+// implements it, and documents the methods.
+type Topic interface {
+	Ready() <-chan struct{}
+	Linked() bool
+	Readable(id string) (generation int64, ok bool)
+	Generation() int64
+	Write(ctx context.Context, ids []string, call func(id string) *pipe.Call) error
+	Defer(ids ...string)
+}
+
+// A Codec is the user's way to turn values into bytes and back.
+type Codec[V any] interface {
+	Marshal(V) ([]byte, error)
+	Unmarshal([]byte) (V, error)
+}
+
+// Config sets up a Tier.
+type Config[V any] struct {
+	Topic Topic
+	Codec Codec[V]
+	// NeedsSizes has values encoded even without a Store, to learn their size.
+	NeedsSizes bool
+	Log        *slog.Logger
+
+	// The rest is zero without a Store.
+	Pipe       *pipe.Pipe
+	Names      wire.Cache
+	Version    string
+	LeaseTTL   time.Duration
+	ReplicaLag time.Duration
+}
+
+// A Tier is one version of one cache's records.
+//
+// Its methods that return a call do not send it, so that the calls of many keys can
+// share a pipeline. They return nil if there is nothing to send.
+type Tier[V any] struct {
+	cfg       Config[V]
+	prefix    string // of every record's key
+	fields    [3]any // that a read asks for: the header, the value and the lease
+	valueSize pipe.SizeEstimate
+
+	lease, renew, fill, release *pipe.BatchScript
+
+	unreadable, unstorable atomic.Uint64
+	// Traffic decides how often these happen, so each is logged now and then.
+	logUnreadable, logUnstorable rate.Sometimes
+}
+
+// New returns a tier.
+func New[V any](cfg Config[V]) *Tier[V] {
+	header, value, prefix := "h:"+cfg.Version, "v:"+cfg.Version, cfg.Names.Record("")
+	channel, leaseMs := cfg.Names.Channel, milliseconds(cfg.LeaseTTL)
+	return &Tier[V]{
+		cfg: cfg, prefix: prefix, fields: [3]any{header, value, "lease"},
+
+		lease:   leaseScript.Batched(header, value, leaseMs),
+		renew:   renewScript.Batched(leaseMs),
+		fill:    fillScript.Batched(header, value, channel, cfg.Names.Message(wire.Released, ""), len(prefix)+1),
+		release: releaseScript.Batched(header, value, channel),
+
+		logUnreadable: rate.Sometimes{Interval: time.Minute}, logUnstorable: rate.Sometimes{Interval: time.Minute},
+	}
+}
+
+func milliseconds(d time.Duration) int64 {
+	if d <= 0 {
+		return 0
+	}
+	return (d - 1).Milliseconds() + 1
+}
+
+// A Key names one record.
+type Key struct {
+	name    string
+	idStart int
+}
+
+// Key returns the key of the record for the cache key with the given text.
+func (t *Tier[V]) Key(text []byte) Key { return Key{t.prefix + string(text), len(t.prefix)} }
+
+// ID returns the text of the cache key.
+func (k Key) ID() string { return k.name[k.idStart:] }
+
+// Exists reports whether the cache has a Store.
+func (t *Tier[V]) Exists() bool { return t.cfg.Pipe != nil }
+
+// Ready is closed once the first attempt to reach Redis has ended.
+func (t *Tier[V]) Ready() <-chan struct{} { return t.cfg.Topic.Ready() }
+
+// Linked reports whether this process would now hear of the end of a lease.
+func (t *Tier[V]) Linked() bool { return t.cfg.Topic.Linked() }
+
+// Available reports whether Redis can be asked for the key now.
+func (t *Tier[V]) Available(key Key) bool {
+	_, ok := t.cfg.Topic.Readable(key.ID())
+	return ok && t.cfg.Pipe.Up(key.name)
+}
+
+// LeaseTTL is how long a lease lasts unless it is renewed.
+func (t *Tier[V]) LeaseTTL() time.Duration { return t.cfg.LeaseTTL }
+
+// Timeout is the Store's. The times of a record that has been read err by less than this.
+func (t *Tier[V]) Timeout() time.Duration { return t.cfg.Pipe.Timeout() }
+
+// Send sends calls and returns at once.
+func (t *Tier[V]) Send(calls ...*pipe.Call) { t.cfg.Pipe.Send(calls...) }
+
+// SendAndWait sends calls and waits until they have ended.
+func (t *Tier[V]) SendAndWait(calls ...*pipe.Call) { t.cfg.Pipe.SendAndWait(calls...) }
+
+// Failures counts the records that could not be read, and the values that could not be stored.
+func (t *Tier[V]) Failures() (unreadable, unstorable uint64) {
+	return t.unreadable.Load(), t.unstorable.Load()
+}
+
+var errTooLarge = fmt.Errorf("the encoded value is larger than %d MiB", MaxValue>>20)
+
+// Encode returns e's value as Redis stores it, if anything needs that, and sets e's size.
+func (t *Tier[V]) Encode(e *local.Entry[V]) ([]byte, error) {
+	if e.Absent || !t.Exists() && !t.cfg.NeedsSizes {
+		return nil, nil
+	}
+	data, err := guard.Call("the Codec", func() ([]byte, error) { return t.cfg.Codec.Marshal(e.Value) })
+	if err == nil && len(data) > MaxValue {
+		err = errTooLarge
+	}
+	if err != nil {
+		t.unstorable.Add(1)
+		t.logUnstorable.Do(func() { t.cfg.Log.Warn("levee: a value cannot be stored, so each process loads it", "error", err) })
+		return nil, err
+	}
+	e.Size = uint32(len(data))
+	t.valueSize.Note(len(data))
+	return data, nil
+}
+
+func (t *Tier[V]) decode(v Value) (*local.Entry[V], error) {
+	e := &local.Entry[V]{Born: v.Born, Fresh: v.Fresh, TTL: v.TTL, Absent: v.Absent, Lagging: v.Lagging}
+	if v.Absent {
+		return e, nil
+	}
+	var err error
+	if e.Value, err = guard.Call("the Codec", func() (V, error) { return t.cfg.Codec.Unmarshal(v.Data) }); err != nil {
+		return nil, err
+	}
+	e.Size = uint32(min(len(v.Data), MaxValue))
+	return e, nil
+}
+
+func (t *Tier[V]) noteUnreadable(err error) {
+	t.unreadable.Add(1)
+	t.logUnreadable.Do(func() {
+		t.cfg.Log.Warn("levee: a record in Redis cannot be read and will be reloaded; if the value's type has changed, change Version", "error", err)
+	})
+}

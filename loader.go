@@ -1,0 +1,83 @@
+package levee
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/levee/levee/internal/errs"
+	"github.com/levee/levee/internal/guard"
+	"github.com/levee/levee/internal/miss"
+)
+
+// A loader gives Config.Load and Config.LoadMany one shape: a row for each key.
+type loader[K comparable, V any] struct {
+	cfg *Config[K, V]
+	log *loadLog
+}
+
+// load runs under a guard against panics. Its error is what the origin's breaker sees.
+func (l loader[K, V]) load(ctx context.Context, keys []K) ([]miss.Row[V], error) {
+	defer l.log.end(l.log.begin(len(keys)))
+	if len(keys) > 1 || l.cfg.Load == nil {
+		return l.loadMany(ctx, keys)
+	}
+	value, err := l.cfg.Load(ctx, keys[0])
+	if err != nil {
+		return nil, err
+	}
+	return []miss.Row[V]{{Value: value, Found: true}}, nil
+}
+
+func (l loader[K, V]) loadMany(ctx context.Context, keys []K) ([]miss.Row[V], error) {
+	// The loader may sort or change the slice that it is given.
+	values, err := l.cfg.LoadMany(ctx, slices.Clone(keys))
+	err = guard.Vet("the loader", err)
+	failed, partial := failedKeys(err, keys, values != nil)
+	switch {
+	case err == nil || partial:
+	case len(keys) > 1 && errs.IsNotFound(err): // it does not say of which key
+		return nil, fmt.Errorf("levee: LoadMany must leave absent keys out, not fail with %q", err.Error())
+	default:
+		return nil, err
+	}
+
+	rows, failures := make([]miss.Row[V], len(keys)), 0
+	var failure error
+	for i, key := range keys {
+		switch err := guard.Vet("the loader", failed[key]); {
+		case err == nil:
+			rows[i].Value, rows[i].Found = values[key]
+		case !errs.IsNotFound(err):
+			rows[i].Err, failure = err, err
+			failures++
+		}
+	}
+	if failures < len(keys) {
+		return rows, nil // the database has answered, so the breaker has nothing to count
+	}
+	return rows, failure
+}
+
+// failedKeys returns the keys that err names, if it is a BatchError about this very batch.
+//
+// A key that is neither named nor among the rows is cached as not found. So a BatchError
+// that a loader has only passed on, from a cache that it reads, must fail the whole
+// batch. Such an error names other keys, or comes without rows, or is joined to another.
+func failedKeys[K comparable](err error, keys []K, hasRows bool) (failed map[K]error, ok bool) {
+	for ; err != nil; err = errors.Unwrap(err) {
+		batch, isBatch := err.(*BatchError[K]) //nolint:errorlint // errors.As would look inside a join too.
+		if !isBatch {
+			continue
+		}
+		named := 0
+		for _, key := range keys {
+			if _, ok := batch.Failed[key]; ok {
+				named++
+			}
+		}
+		return batch.Failed, named == len(batch.Failed) && (hasRows || named == len(keys))
+	}
+	return nil, false
+}
