@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/levee/levee/internal/drill/orders"
+	"github.com/levee/levee/internal/secreturl"
 )
 
 const maxProcs = 64
@@ -82,20 +83,10 @@ func checkNames(kind string, given, known []string) error {
 		if slices.Contains(known, name) {
 			continue
 		}
-		if strings.ContainsAny(name, ":@") { // may hold a password
+		if strings.ContainsAny(name, ":@") {
 			return fmt.Errorf("an address is no %s: put it after --redis or --db", kind)
 		}
 		return fmt.Errorf("unknown %s %q: choose from %s", kind, name, strings.Join(known, ", "))
-	}
-	return nil
-}
-
-// checkURL passes on no parser's error, since those quote the password. It also
-// refuses a URL whose password would be taken for a host or path, and shown as one.
-func checkURL(raw string) error {
-	u, err := url.Parse(raw)
-	if err != nil || u.Fragment != "" || strings.Contains(u.Path, "@") || u.User == nil && strings.Contains(raw, "@") {
-		return errors.New("not a URL like scheme://user:password@host:port/database; percent-encode any of @ / ? # % in the password")
 	}
 	return nil
 }
@@ -107,8 +98,11 @@ func checkRedisURL(raw string) error {
 	if !strings.HasPrefix(raw, "redis://") && !strings.HasPrefix(raw, "rediss://") {
 		return errors.New("the URL must start with redis:// or rediss://, and name a single server")
 	}
-	if err := checkURL(raw); err != nil {
+	if err := secreturl.Check(raw); err != nil {
 		return err
+	}
+	if _, err := url.Parse(raw); err != nil {
+		return secreturl.ErrMalformed
 	}
 	if _, err := redis.ParseURL(raw); err != nil {
 		return errors.New("the URL's database number or one of its parameters is wrong")
@@ -120,7 +114,7 @@ func checkDBURL(raw string) error {
 	if raw == "" {
 		return nil
 	}
-	if err := checkURL(raw); err != nil {
+	if err := secreturl.Check(raw); err != nil {
 		return err
 	}
 	client, err := orders.Table{Source: orders.Source{URL: raw}}.Open()

@@ -5,9 +5,11 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"regexp"
+	"fmt"
 	"strings"
 	"time"
+
+	"github.com/levee/levee/internal/secreturl"
 )
 
 // A dialect is one kind of database at one address.
@@ -33,24 +35,27 @@ var errUnusable = errors.New("no value can be made for this key")
 // The parsers' own errors are withheld, because they quote the URL with its password.
 var errURL = errors.New("the driver does not accept this URL; check its port and parameters, and percent-encode its password")
 
-// cutShort matches a URL whose password ends early at one of "/?#". A driver would
-// take its pieces for a host, a database or a parameter, and show them in errors.
-var cutShort = regexp.MustCompile(`^//[^/?#]*(?:#|/[^?]*@|[/?][^=]*@)`)
-
 func newDialect(url, dir string) (dialect, error) {
-	scheme, rest, _ := strings.Cut(url, ":")
-	if scheme != "sqlite" && cutShort.MatchString(rest) {
+	var newServer func(url string) (dialect, error)
+	switch scheme, rest, _ := strings.Cut(url, ":"); scheme {
+	case "mysql", "mariadb":
+		newServer = newMySQL
+	case "postgres", "postgresql":
+		newServer = newPostgres
+	case "sqlite":
+		d, err := newSQLite(strings.TrimPrefix(rest, "//"), dir)
+		if masked := secreturl.Hide(url, url); err != nil && masked != url {
+			// The error quotes the path after cleaning it, when a password in it can no longer be found.
+			return nil, fmt.Errorf("%s names no SQLite file that can be read", masked)
+		}
+		return d, err
+	default:
+		return nil, errors.New("must begin with sqlite:, mysql:// or postgres://")
+	}
+	if secreturl.Check(url) != nil {
 		return nil, errURL
 	}
-	switch scheme {
-	case "mysql", "mariadb":
-		return newMySQL(url)
-	case "postgres", "postgresql":
-		return newPostgres(url)
-	case "sqlite":
-		return newSQLite(strings.TrimPrefix(rest, "//"), dir)
-	}
-	return nil, errors.New("must begin with sqlite:, mysql:// or postgres://")
+	return newServer(url)
 }
 
 // preparedParameters is dialect.parameters for a driver that asks its server.

@@ -11,14 +11,24 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/levee/levee/internal/secreturl"
 )
 
-// Client returns the client. Its errors never quote the
-// URL, which may hold a password.
+// Client returns the client. Its errors hold no part of a password.
 //
 // The clients try each dial and command once: the link does the retrying.
 func Client(raw string) (redis.UniversalClient, error) {
-	u, deployment, hosts, err := splitURL(strings.TrimSpace(raw))
+	raw = strings.TrimSpace(raw)
+	client, err := newClient(raw)
+	if err != nil {
+		return nil, errors.New(secreturl.Hide(err.Error(), raw))
+	}
+	return client, nil
+}
+
+func newClient(raw string) (redis.UniversalClient, error) {
+	u, deployment, hosts, err := splitURL(raw)
 	if err != nil {
 		return nil, err
 	}
@@ -68,15 +78,16 @@ func splitURL(raw string) (u *url.URL, deployment string, hosts []string, err er
 	default:
 		return nil, "", nil, errors.New("it must begin with redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://")
 	}
+	if err := secreturl.Check(raw); err != nil {
+		return nil, "", nil, err
+	}
 
 	end := strings.IndexAny(rest+"/", "/?#")
 	start := strings.LastIndexByte(rest[:end], '@') + 1
 	hosts = strings.Split(rest[start:end], ",")
 	u, err = url.Parse(scheme + "://" + rest[:start] + hosts[0] + rest[end:])
-	// An @ further on means that a password has been cut short at one of "/?#", and
-	// errors would show its pieces as a host, a path or a parameter.
-	if err != nil || scheme != "unix" && strings.Contains(rest[end:], "@") || strings.Contains(rest, "#") {
-		return nil, "", nil, errors.New("it does not parse; special characters in a password must be percent-encoded")
+	if err != nil {
+		return nil, "", nil, secreturl.ErrMalformed
 	}
 	return u, deployment, hosts, nil
 }

@@ -21,7 +21,7 @@ type Source struct {
 // The parsers' own errors are withheld, because they quote the URL with its password.
 var (
 	errScheme     = errors.New("the URL must start with mysql:// or postgres://")
-	errParameters = errors.New("the driver does not accept the URL's port or parameters")
+	errParameters = errors.New("the driver does not accept the URL; check its port and parameters, and percent-encode its password")
 	errNoDatabase = errors.New("the URL names no database, as in mysql://user:password@host:3306/database")
 )
 
