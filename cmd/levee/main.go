@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"regexp"
 	"runtime/debug"
-	"strings"
 	"syscall"
 	"time"
 
@@ -18,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/levee/levee/internal/gateway"
+	"github.com/levee/levee/internal/secreturl"
 )
 
 // exitInterrupted is what shells report for Ctrl-C.
@@ -51,22 +50,20 @@ func run() int {
 		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
+
+		PersistentPreRun: maskHelpTopics,
 	}
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		// The error of a mistyped flag, such as -redis=URL, quotes the whole argument.
-		text, _, cut := strings.Cut(err.Error(), "://")
-		if cut {
-			text += "://..."
-		}
-		return fmt.Errorf("%s; see %s --help", text, cmd.CommandPath())
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(drillCommand(), workerCommand(), serveCommand())
 	root.AddCommand(operatorCommands()...)
 
 	err := root.ExecuteContext(ctx)
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "levee:", withoutPasswords(err.Error(), os.Args[1:]))
+		// A URL may have been typed anywhere, and most errors quote what they refuse.
+		fmt.Fprintln(os.Stderr, "levee:", secreturl.Hide(err.Error(), append(os.Args[1:], os.Getenv(redisVariable))...))
 	}
 	switch {
 	case err == nil: // also after a signal, which is how a server is meant to end
@@ -77,17 +74,15 @@ func run() int {
 	return 1
 }
 
-var userinfo = regexp.MustCompile(`://.*@`)
-
-// withoutPasswords masks the user and password of each URL in args, which an error
-// quotes if the URL was typed where a command or a file belongs.
-func withoutPasswords(text string, args []string) string {
-	for _, arg := range args {
-		if secret := userinfo.FindString(arg); secret != "" {
-			text = strings.ReplaceAll(text, secret, "://...@")
-		}
+// maskHelpTopics is for cobra's own commands, which print an argument that they do not
+// know and return no error. They are handed the same slice after this.
+func maskHelpTopics(cmd *cobra.Command, args []string) {
+	if cmd.Name() != "help" && cmd.Name() != cobra.ShellCompRequestCmd {
+		return
 	}
-	return text
+	for i, arg := range args {
+		args[i] = secreturl.Hide(arg, arg)
+	}
 }
 
 // version is what the go command recorded: a tag, or a commit's pseudo-version.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/levee/levee/internal/gateway"
 	"github.com/levee/levee/internal/operator"
+	"github.com/levee/levee/internal/secreturl"
 )
 
 const (
@@ -75,6 +76,9 @@ func inspectCommand() *cobra.Command {
 		report, err := operator.Inspect(cmd.Context(), t, args[1], *withValues)
 		if err != nil {
 			return err
+		}
+		if key := args[1]; secreturl.HasPassword(key) { // as when --redis was forgotten before a URL
+			report.Key, report.RedisKey = secreturl.Hide(report.Key, key), secreturl.Hide(report.RedisKey, key)
 		}
 		if *asJSON {
 			return report.WriteJSON(cmd.OutOrStdout())

@@ -60,6 +60,9 @@ func TestMistakesAreReportedWithLineAndCauseAndNoSecret(t *testing.T) {
 		{swap("${DB}", "postgres://u:hunter2@127.0.0.1:x/d"), ":3: origins.db.url: the driver does not accept"},
 		{swap("${DB}", "postgres://localhost:1/hunter2@127.0.0.1:1/d"), ":3: origins.db.url: the driver does not accept"},
 		{swap("${DB}", "mysql://localhost:1/d#hunter2@127.0.0.1:1/d"), ":3: origins.db.url: the driver does not accept"},
+		{add("redis: {url: redis://:a,hunter2,b@127.0.0.1:1}"), ":9: redis: has a URL, or a piece of one, where a name belongs"},
+		{swap("1h", "redis://:hunter2@127.0.0.1:1"), `:8: caches.user.ttl: "redis://...@127.0.0.1:1" is not a duration`},
+		{swap("${DB}", "sqlite://u:a//hunter2@h/d"), ":3: origins.db.url: sqlite://...@h/d names no SQLite file"},
 		{swap("${DB}", "sqlite:absent.db"), "absent.db"},
 	} {
 		_, err := tryOpen(t, test.yaml, vars)

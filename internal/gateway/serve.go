@@ -93,6 +93,9 @@ func serve(ctx context.Context, cfg *config, opts Options, beside func(context.C
 
 // listen judges the address that it binds, not the name that it was given.
 func listen(address, token string) (net.Listener, error) {
+	if strings.ContainsAny(address, "@=/") { // the resolver would look up, and quote, pieces of a password
+		return nil, errors.New("--listen takes host:port, such as 127.0.0.1:8080, and not a URL")
+	}
 	addr, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("--listen takes host:port, such as 127.0.0.1:8080: %w", err)

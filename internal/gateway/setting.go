@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/internal/secreturl"
 )
 
 // A setting is one value in the file.
@@ -44,6 +45,11 @@ func (s setting) entries(visit func(name string, value setting)) {
 		s.report("must hold lines of the form name: value")
 		return
 	}
+	if line := urlAmongNames(s.node); line != 0 {
+		s.src.note(mistake{line: line, path: s.path,
+			cause: "has a URL, or a piece of one, where a name belongs; write name: value, and put a URL in quotes inside { }"})
+		return
+	}
 	lines := make(map[string]int)
 	for pair := range slices.Chunk(s.node.Content, 2) {
 		key := pair[0]
@@ -65,6 +71,22 @@ func (s setting) entries(visit func(name string, value setting)) {
 		}
 		visit(name, s.child(name, &node, lines[name]))
 	}
+}
+
+// urlAmongNames returns the line of a name that may hold a password, or zero. Errors
+// show names, so such a mapping is read no further. Inside { }, a comma in a URL that
+// has no quotes ends the URL, and the rest becomes a name with no value.
+func urlAmongNames(mapping *yaml.Node) (line int) {
+	afterURL := false
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		name, value := pair[0], pair[1]
+		if strings.Contains(name.Value, "@") || secreturl.Hide(name.Value, name.Value) != name.Value || afterURL && isNull(value) {
+			return name.Line
+		}
+		isURL := strings.Contains(value.Value, "://") || secreturl.HasPassword(value.Value)
+		afterURL = isURL && value.Style == 0 && mapping.Style&yaml.FlowStyle != 0
+	}
+	return 0
 }
 
 // fields reads a mapping that may have only the given names.
@@ -144,7 +166,7 @@ func scalar[T any](to *T, parse func(string) (T, error)) reader {
 		}
 		value, err := parse(text)
 		if err != nil {
-			s.report("%q %v", s.node.Value, err)
+			s.report("%q %v", secreturl.Hide(s.node.Value, s.node.Value), err)
 			return
 		}
 		*to = value
@@ -152,8 +174,15 @@ func scalar[T any](to *T, parse func(string) (T, error)) reader {
 }
 
 // text reads a value that is not empty and is never shown.
-func text(to *string) reader    { return func(s setting) { *to = s.trimmed(false) } }
-func address(to *string) reader { return func(s setting) { *to = s.trimmed(true) } }
+func text(to *string) reader { return func(s setting) { *to = s.trimmed(false) } }
+
+// address is text for a URL, whose password is from then on kept out of errors.
+func address(to *string) reader {
+	return func(s setting) {
+		*to = s.trimmed(true)
+		s.src.urls = append(s.src.urls, *to)
+	}
+}
 
 func (s setting) trimmed(isURL bool) string {
 	value, ok := s.expand(isURL)

@@ -13,6 +13,8 @@ import (
 	"go.yaml.in/yaml/v4"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/levee/levee/internal/secreturl"
 )
 
 // A source is a config file as far as errors need it: where each setting stands,
@@ -22,6 +24,7 @@ type source struct {
 	lookupEnv func(name string) (value string, set bool)
 	lines     map[string]int    // by path
 	secrets   map[string]string // the ${VAR} that each substituted text came from
+	urls      []string          // of Redis and the databases, with their variables substituted
 	mistakes  []mistake
 }
 
@@ -114,7 +117,7 @@ func (s *source) reportLibrary(path string, err error) {
 // shortestSecret keeps a value such as 5 from being struck out of every number.
 const shortestSecret = 4
 
-// redact takes the values of variables out of another program's words.
+// redact takes passwords and the values of variables out of another program's words.
 func (s *source) redact(text string) string {
 	var values, pairs []string
 	for value := range s.secrets {
@@ -126,7 +129,8 @@ func (s *source) redact(text string) string {
 	for _, value := range values {
 		pairs = append(pairs, value, s.secrets[value])
 	}
-	return strings.NewReplacer(pairs...).Replace(text)
+	// Passwords go first, as a variable that is replaced may be only a part of one.
+	return strings.NewReplacer(pairs...).Replace(secreturl.Hide(text, s.urls...))
 }
 
 // hide is redact for an error that goes on to the library's logs and stats.
