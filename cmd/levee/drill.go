@@ -21,6 +21,7 @@ const workerName = "drill-worker"
 func drillCommand() *cobra.Command {
 	var opts drill.Options
 	var html string
+	var slow time.Duration
 	report := &drill.Report{Out: os.Stdout, Err: os.Stderr, Terminal: isatty.IsTerminal(os.Stderr.Fd())}
 	cmd := &cobra.Command{
 		Use:   "drill [scenario...]",
@@ -29,7 +30,8 @@ func drillCommand() *cobra.Command {
 			"Scenarios: " + strings.Join(drill.ScenarioNames(), ", ") + ". With none named, all are run.\nTo play a trace of your own, use replay.",
 		Example: `  levee drill
   levee drill stampede --real --html report.html
-  levee drill outage --real --freeze --strategy levee --json`,
+  levee drill outage --real --freeze --strategy levee --json
+  levee drill outage --slow`,
 		Args: cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			self, err := os.Executable()
@@ -37,6 +39,9 @@ func drillCommand() *cobra.Command {
 				return err
 			}
 			opts.Scenarios, opts.Worker = args, []string{self, workerName}
+			if cmd.Flags().Changed("slow") {
+				opts.Slow = &slow
+			}
 			if cmd.Flags().Changed("html") {
 				return drillToPage(cmd.Context(), opts, report, html)
 			}
@@ -62,6 +67,8 @@ func drillCommand() *cobra.Command {
 	flags.IntVar(&opts.Absent, "absent", 20_000, "reads of absent users in all processes together, in penetration")
 	flags.IntVar(&opts.Rate, "rate", 1000, "reads a second in all processes together, in scenarios with steady traffic")
 	flags.BoolVar(&opts.Freeze, "freeze", false, "freeze Redis instead of killing it, in outage")
+	flags.DurationVar(&slow, "slow", 0, "add this `delay` to each round trip to Redis instead of killing it, in outage")
+	flags.Lookup("slow").NoOptDefVal = drill.DefaultSlow.String()
 	flags.StringVar(&html, "html", "", "also write the results, with timelines, to this `FILE` as one self-contained page")
 	return cmd
 }

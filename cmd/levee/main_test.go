@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -92,6 +93,35 @@ func TestEmbeddedDrillNeedsNothingInstalledAndPrintsOnlyJSON(t *testing.T) {
 	}
 }
 
+func TestSlowOutageShowsInEachReport(t *testing.T) {
+	const story = "Redis is slow, with a round trip of %s, from 1s to 6s"
+	small := []string{"--strategy", "none", "--rows", "100", "--rate", "20", "--procs", "1"}
+	t.Run("text", func(t *testing.T) {
+		t.Parallel()
+		stdout, stderr, code := finish(t, command(t, append([]string{"drill", "--slow", "outage"}, small...)...))
+		if code != 0 || !strings.Contains(stdout, fmt.Sprintf(story, "135ms")) {
+			t.Errorf("exit code %d:\n%s%s", code, stdout, stderr)
+		}
+	})
+	t.Run("JSON and HTML", func(t *testing.T) {
+		t.Parallel()
+		file := filepath.Join(t.TempDir(), "report.html")
+		stdout, _, _ := finish(t, command(t, append([]string{"drill", "outage", "--slow=50ms", "--json", "--html", file}, small...)...))
+		var rows []map[string]any
+		must(t, json.Unmarshal([]byte(stdout), &rows))
+		if len(rows) != 1 || rows[0]["fault"] != "slow" || rows[0]["round_trip_ms"] != 50.0 || rows[0]["requests"] != 180.0 {
+			t.Errorf("rows: %s", stdout)
+		}
+		page, err := os.ReadFile(file)
+		must(t, err)
+		for _, want := range []string{fmt.Sprintf(story, "50ms"), ">Redis slow<"} {
+			if !strings.Contains(string(page), want) {
+				t.Errorf("the page lacks %q", want)
+			}
+		}
+	})
+}
+
 func expectRefusal(t *testing.T, want string, args ...string) {
 	t.Helper()
 	stdout, stderr, code := finish(t, command(t, args...))
@@ -113,6 +143,11 @@ func TestBadInputIsExplainedWithoutThePassword(t *testing.T) {
 		"--html --json":                          "--html needs the name of a file",
 		"--html race":                            "--html needs the name of a file",
 		"--html=":                                "--html needs the name of a file",
+		"outage --slow --freeze":                 "--slow and --freeze",
+		"outage --slow 200ms":                    "write --slow=200ms",
+		"outage --slow=0":                        "--slow is 0s, and must be from 1ms to 5s",
+		"outage --slow=135":                      "missing unit",
+		"race --slow":                            "only to the scenario outage",
 		"--nope":                                 "see levee drill --help",
 		"redis://:hunter2@127.0.0.1:1":           "after --redis or --db",
 		"--redis 127.0.0.1:1":                    "--redis: the URL must start with redis://",

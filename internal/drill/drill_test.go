@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9/logging"
 
@@ -134,6 +135,28 @@ func TestOutageOfAKilledRedis(t *testing.T) {
 	got := run(t, onRealServers(t, small("outage")))
 	got.expectProtected(t, 900)
 	got.expect(t, "none", "a load for each read in the outage", func(row drill.Row) bool { return row.OriginLoads > 400 })
+}
+
+func TestOutageOfASlowRedis(t *testing.T) {
+	t.Parallel()
+	opts := onRealServers(t, small("outage"))
+	// No call outlasts this delay, so the counts show that it was inflicted, and that it ended.
+	opts.Slow = new(500 * time.Millisecond)
+	got := run(t, opts)
+	got.expectProtected(t, 900)
+	got.expect(t, "none", "a load for each read in the outage, and hits around it", func(row drill.Row) bool {
+		return row.Fault == "slow" && row.OriginLoads > 400 && row.OriginLoads < 800
+	})
+}
+
+// How many reads are shed is what the drill measures, so that is left open here.
+func TestOutageOfARedisThatAnswersJustInTime(t *testing.T) {
+	t.Parallel()
+	opts := small("outage", "levee")
+	opts.Slow = new(drill.DefaultSlow)
+	run(t, opts).expect(t, "levee", "every read made, and loads within the budget", func(row drill.Row) bool {
+		return row.RoundTrip == 135 && row.Requests == 900 && row.OriginLoads > 0 && row.PeakLoads <= opts.Budget
+	})
 }
 
 func TestOutageLeavesTheUsersRedisAlone(t *testing.T) {

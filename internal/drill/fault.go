@@ -4,27 +4,37 @@ import (
 	"context"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/levee/levee/internal/scratch"
 )
 
-// A redisFault takes Redis away from the workers, and brings it back without their keys.
+// A redisFault spoils Redis for the workers between begin and end. One that takes Redis
+// away brings it back without their keys.
 type redisFault interface {
 	begin() error
 	end(context.Context) error
 	Close() error
 }
 
-// redisFault strikes the server itself only if the drill started it as a
-// process. For any other it points target at a proxy, and strikes that.
+// redisFault strikes the server itself only if the drill started it as a process,
+// and is to kill or freeze it. Otherwise it points target at a proxy, and strikes that.
 func (s *stage) redisFault(target *redisTarget) (redisFault, error) {
-	if s.redisServer != nil {
+	if s.redisServer != nil && s.opts.Slow == nil {
 		return serverFault{s.redisServer, s.opts.Freeze}, nil
 	}
-	proxy, err := scratch.StartProxy(s.redisAdmin.Options().Addr)
+	options, err := redis.ParseURL(target.URL)
+	if err != nil {
+		return nil, err
+	}
+	proxy, err := scratch.StartProxy(options.Addr)
 	if err != nil {
 		return nil, err
 	}
 	target.Via = proxy.Addr()
+	if s.opts.Slow != nil {
+		return slowFault{proxy, *s.opts.Slow}, nil
+	}
 	return proxyFault{proxy, s.opts.Freeze, s.deleteKeys}, nil
 }
 
@@ -76,4 +86,21 @@ func (f proxyFault) end(ctx context.Context) error {
 	f.Cut() // a restart also ends the connections that were frozen
 	defer f.Heal()
 	return f.deleteKeys(ctx)
+}
+
+// A slowFault holds back every reply, as a congested network does. No connection
+// is closed and no key is lost, so a client has nothing but the delay to go by.
+type slowFault struct {
+	*scratch.Proxy
+	roundTrip time.Duration
+}
+
+func (f slowFault) begin() error {
+	f.Delay(f.roundTrip)
+	return nil
+}
+
+func (f slowFault) end(context.Context) error {
+	f.Delay(0)
+	return nil
 }

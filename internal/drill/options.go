@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -14,6 +15,10 @@ import (
 )
 
 const maxProcs = 64
+
+// DefaultSlow is the round trip of a slow Redis if none is named. It is a little over
+// half of the time that a call may take: one round trip succeeds, and two in a row do not.
+const DefaultSlow = 135 * time.Millisecond
 
 // Options mirror the flags of the drill command, which their errors name.
 type Options struct {
@@ -38,6 +43,9 @@ type Shape struct {
 	Rate    int  // reads a second in steady traffic
 	Budget  int  // levee's FleetMaxLoads, and the connection limit of a database that the drill starts
 	Freeze  bool // Redis hangs instead of dying
+
+	// Slow, if set, is the time that Redis adds to each round trip instead of dying.
+	Slow *time.Duration
 }
 
 func (o Options) validate() error {
@@ -56,6 +64,9 @@ func (o Options) validate() error {
 			return err
 		}
 	}
+	if err := o.checkSlow(); err != nil {
+		return err
+	}
 	if err := checkNames("scenario", o.Scenarios, ScenarioNames()); err != nil {
 		return err
 	}
@@ -67,6 +78,27 @@ func (o Options) validate() error {
 	}
 	if err := checkDBURL(o.DBURL); err != nil {
 		return fmt.Errorf("--db: %w", err)
+	}
+	return nil
+}
+
+func (o Options) checkSlow() error {
+	if o.Slow == nil {
+		return nil
+	}
+	// The flag's value is optional, so a duration after a space arrives as a scenario.
+	for _, name := range o.Scenarios {
+		if _, err := time.ParseDuration(name); err == nil {
+			return fmt.Errorf("--slow takes its round trip after an equals sign: write --slow=%s", name)
+		}
+	}
+	switch longest := outageSpan.To - outageSpan.From; {
+	case o.Freeze:
+		return errors.New("--slow and --freeze each choose what happens to Redis in outage: give only one")
+	case *o.Slow < time.Millisecond || *o.Slow > longest:
+		return fmt.Errorf("--slow is %v, and must be from 1ms to %v, the length of the outage", *o.Slow, longest)
+	case !chosen(o.Scenarios, outage.name):
+		return errors.New("--slow applies only to the scenario outage, which is not among those named")
 	}
 	return nil
 }

@@ -27,6 +27,9 @@ type Row struct {
 	StartupLoads *int     `json:"startup_loads,omitempty"`
 	StartupTime  *float64 `json:"startup_ms,omitempty"`
 
+	Fault     string  `json:"fault,omitempty"`
+	RoundTrip float64 `json:"round_trip_ms,omitempty"`
+
 	TopError      string `json:"top_error,omitempty"`
 	TopErrorCount int    `json:"top_error_count,omitempty"`
 }

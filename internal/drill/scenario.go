@@ -37,7 +37,7 @@ type scenario struct {
 	pause   time.Duration // between prepare and play
 	play    func(ctx context.Context, w *worker, start time.Time)
 
-	// redisDown, if set, is when Redis is away during play. It comes back empty.
+	// redisDown, if set, is when Redis is dead, frozen or slow during play.
 	redisDown *span
 
 	// audit, if set, names the keys to compare with the database after play.

@@ -21,8 +21,8 @@ var outageSpan = span{From: time.Second, To: 6 * time.Second}
 var outage = scenario{
 	name: "outage",
 	story: func(s Shape, t orders.Table) string {
-		return fmt.Sprintf("%d warm keys with a TTL of %v are read %d times a second for %v. Redis is %s at %v and is back, empty, at %v.",
-			min(outageKeys, t.Users()), outageTTL, s.Rate, outageLength, outageKind(s), outageSpan.From, outageSpan.To)
+		return fmt.Sprintf("%d warm keys with a TTL of %v are read %d times a second for %v. %s",
+			min(outageKeys, t.Users()), outageTTL, s.Rate, outageLength, outageEvents(s))
 	},
 	fault:      func(s Shape) Fault { return Fault{"Redis " + outageKind(s), outageSpan.From, outageSpan.To} },
 	strategies: []strategy{unprotected, recommended},
@@ -34,8 +34,19 @@ var outage = scenario{
 	redisDown: &outageSpan,
 }
 
+func outageEvents(s Shape) string {
+	if s.Slow != nil {
+		return fmt.Sprintf("Redis is slow, with a round trip of %v, from %v to %v, and keeps its data.", *s.Slow, outageSpan.From, outageSpan.To)
+	}
+	return fmt.Sprintf("Redis is %s at %v and is back, empty, at %v.", outageKind(s), outageSpan.From, outageSpan.To)
+}
+
+// outageKind is part of the command's interface, as the field fault of a row.
 func outageKind(s Shape) string {
-	if s.Freeze {
+	switch {
+	case s.Slow != nil:
+		return "slow"
+	case s.Freeze:
 		return "frozen"
 	}
 	return "killed"

@@ -30,6 +30,12 @@ func (s *stage) try(ctx context.Context, sc *scenario, st strategy) (Row, sample
 	}
 	row := summarize(rec.samples)
 	row.Scenario, row.Strategy = sc.name, st.name
+	if sc.redisDown != nil {
+		row.Fault = outageKind(s.opts.Shape)
+		if s.opts.Slow != nil {
+			row.RoundTrip = milliseconds(*s.opts.Slow)
+		}
+	}
 	for _, add := range sc.figures {
 		add(&row, rec)
 	}
