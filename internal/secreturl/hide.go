@@ -73,18 +73,19 @@ func (m marks) markSecret(text string, s secret) {
 	}
 }
 
-// quotedLength returns how much of value is quoted at the start of text. A part counts
-// only if it holds a whole word of value, so that a first letter which the two share by
-// chance is left alone.
+// quotedLength returns how much of value is quoted at the start of text. The two must
+// have the same first word, so that letters which they share by chance are left alone:
+// to mask "pass" in an example that says "password" would give it away.
 func quotedLength(text, value string) int {
 	n := 0
 	for n < len(text) && n < len(value) && text[n] == value[n] {
 		n++
 	}
-	if n == len(value) {
+	first := word.FindStringIndex(value)
+	switch {
+	case first == nil && n == len(value): // it has only special characters
 		return n
-	}
-	if first := word.FindStringIndex(value); first != nil && first[1] <= n {
+	case first != nil && first[1] <= n && slices.Equal(first, word.FindStringIndex(text)):
 		return n
 	}
 	return 0

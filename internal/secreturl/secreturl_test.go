@@ -40,6 +40,7 @@ func TestCheck(t *testing.T) {
 func TestHideMasksAQuotedInput(t *testing.T) {
 	for input, want := range map[string]string{
 		"redis://:pw@h:1/0":                 "redis://...@h:1/0",
+		"redis://:!?@h":                     "redis://...@h",
 		"redis://pw@h":                      "redis://...@h",
 		"mysql://u:a/b?c#d@e\"f\\g\n@h/d":   "mysql://...@h/d",
 		"jdbc:mysql://u:pw@h/d":             "...@h/d",
@@ -71,6 +72,7 @@ func TestHideMasksPiecesAndLeavesTheRest(t *testing.T) {
 
 		{"postgres://postgres:postgres@h/d", "user=postgres is refused", "user=postgres is refused"},
 		{"postgres://h:1/d?user=me@db&password=x&sslmode=require", "user=me: d needs sslmode", "user=me: d needs sslmode"},
+		{"mysql://user:pass@h", "as in mysql://user:password@h/d", "as in mysql://user:password@h/d"},
 		{"redis://:12ab@h:1", "dial h:1: refused", "dial h:1: refused"},
 	} {
 		if got := secreturl.Hide(test.text, test.input); got != test.want {
