@@ -6,13 +6,19 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/levee/levee/internal/drill/orders"
+	"github.com/levee/levee/internal/secreturl"
 )
 
 const maxProcs = 64
+
+// DefaultSlow is the round trip of a slow Redis if none is named. It is a little over
+// half of the time that a call may take: one round trip succeeds, and two in a row do not.
+const DefaultSlow = 135 * time.Millisecond
 
 // Options mirror the flags of the drill command, which their errors name.
 type Options struct {
@@ -37,6 +43,9 @@ type Shape struct {
 	Rate    int  // reads a second in steady traffic
 	Budget  int  // levee's FleetMaxLoads, and the connection limit of a database that the drill starts
 	Freeze  bool // Redis hangs instead of dying
+
+	// Slow, if set, is the time that Redis adds to each round trip instead of dying.
+	Slow *time.Duration
 }
 
 func (o Options) validate() error {
@@ -55,6 +64,9 @@ func (o Options) validate() error {
 			return err
 		}
 	}
+	if err := o.checkSlow(); err != nil {
+		return err
+	}
 	if err := checkNames("scenario", o.Scenarios, ScenarioNames()); err != nil {
 		return err
 	}
@@ -66,6 +78,27 @@ func (o Options) validate() error {
 	}
 	if err := checkDBURL(o.DBURL); err != nil {
 		return fmt.Errorf("--db: %w", err)
+	}
+	return nil
+}
+
+func (o Options) checkSlow() error {
+	if o.Slow == nil {
+		return nil
+	}
+	// The flag's value is optional, so a duration after a space arrives as a scenario.
+	for _, name := range o.Scenarios {
+		if _, err := time.ParseDuration(name); err == nil {
+			return fmt.Errorf("--slow takes its round trip after an equals sign: write --slow=%s", name)
+		}
+	}
+	switch longest := outageSpan.To - outageSpan.From; {
+	case o.Freeze:
+		return errors.New("--slow and --freeze each choose what happens to Redis in outage: give only one")
+	case *o.Slow < time.Millisecond || *o.Slow > longest:
+		return fmt.Errorf("--slow is %v, and must be from 1ms to %v, the length of the outage", *o.Slow, longest)
+	case !chosen(o.Scenarios, outage.name):
+		return errors.New("--slow applies only to the scenario outage, which is not among those named")
 	}
 	return nil
 }
@@ -82,20 +115,10 @@ func checkNames(kind string, given, known []string) error {
 		if slices.Contains(known, name) {
 			continue
 		}
-		if strings.ContainsAny(name, ":@") { // may hold a password
+		if strings.ContainsAny(name, ":@") {
 			return fmt.Errorf("an address is no %s: put it after --redis or --db", kind)
 		}
 		return fmt.Errorf("unknown %s %q: choose from %s", kind, name, strings.Join(known, ", "))
-	}
-	return nil
-}
-
-// checkURL passes on no parser's error, since those quote the password. It also
-// refuses a URL whose password would be taken for a host or path, and shown as one.
-func checkURL(raw string) error {
-	u, err := url.Parse(raw)
-	if err != nil || u.Fragment != "" || strings.Contains(u.Path, "@") || u.User == nil && strings.Contains(raw, "@") {
-		return errors.New("not a URL like scheme://user:password@host:port/database; percent-encode any of @ / ? # % in the password")
 	}
 	return nil
 }
@@ -107,8 +130,11 @@ func checkRedisURL(raw string) error {
 	if !strings.HasPrefix(raw, "redis://") && !strings.HasPrefix(raw, "rediss://") {
 		return errors.New("the URL must start with redis:// or rediss://, and name a single server")
 	}
-	if err := checkURL(raw); err != nil {
+	if err := secreturl.Check(raw); err != nil {
 		return err
+	}
+	if _, err := url.Parse(raw); err != nil {
+		return secreturl.ErrMalformed
 	}
 	if _, err := redis.ParseURL(raw); err != nil {
 		return errors.New("the URL's database number or one of its parameters is wrong")
@@ -120,7 +146,7 @@ func checkDBURL(raw string) error {
 	if raw == "" {
 		return nil
 	}
-	if err := checkURL(raw); err != nil {
+	if err := secreturl.Check(raw); err != nil {
 		return err
 	}
 	client, err := orders.Table{Source: orders.Source{URL: raw}}.Open()
