@@ -22,14 +22,18 @@ func TestEveryMeasurementRuns(t *testing.T) {
 		Rounds: 1, Length: 2 * time.Millisecond,
 		Keys: 64, Callers: 20, Load: 10 * time.Millisecond,
 		ColdKeys: 20, AbsentKeys: 50, OutageWait: 100 * time.Millisecond,
-		Invalidations: 5, Entries: []int{100, 200},
+		RoundTrip: 20 * time.Millisecond, Invalidations: 5, Entries: []int{100, 200},
 		Stores: []int{3}, Idle: 50 * time.Millisecond, Writes: 5,
 	}
 	// Side by side, each on a Redis of its own, since most of the time is waiting.
+	// With too many at once, a small machine would make levee's calls time out.
+	slots := make(chan struct{}, 6)
 	var running sync.WaitGroup
 	outputs := make([]strings.Builder, len(measure.All))
 	for i, m := range measure.All {
 		running.Go(func() {
+			slots <- struct{}{}
+			defer func() { <-slots }()
 			if err := run(t.Context(), options{Config: tiny, measurements: []string{m.Name}}, &outputs[i], io.Discard); err != nil {
 				t.Error(err)
 			}
@@ -42,6 +46,10 @@ func TestEveryMeasurementRuns(t *testing.T) {
 	}
 	for _, want := range []string{
 		"| round trips | at most 1 | 1 | met |",
+		"| Lone miss | round trips waited for | at most 2 |",
+		"less those of a bare HMGET and decode | at most 5 |",
+		"| Redis hit, one goroutine, with a deadline | speed ÷ a plain GET and decode | none |",
+		"| Redis hit, 64 goroutines, on a Cluster | speed ÷ a pipelined GET and decode | none |",
 		"| Loads for 20 callers of one cold key | 1 |",
 		"| 50 | 50 | 50 | 50 | 50 |\n| Reads answered", // every peer loads every absent key
 		"| A slow load overwrites an invalidation | no |",
@@ -52,7 +60,7 @@ func TestEveryMeasurementRuns(t *testing.T) {
 			t.Errorf("the output lacks %q", want)
 		}
 	}
-	const targets = 19
+	const targets = 20
 	if n := strings.Count(out, "| met |") + strings.Count(out, "| **missed** |"); n != targets {
 		t.Errorf("%d verdicts, want %d", n, targets)
 	}

@@ -28,7 +28,9 @@ const (
 type Setup struct {
 	// Addr is that of Redis. Levee and sturdyc also run without one.
 	Addr string
-	DB   *work.Database
+	// Cluster says that Addr is one node of a Redis Cluster.
+	Cluster bool
+	DB      *work.Database
 	// LocalSize bounds the local tier, and zero switches it off.
 	LocalSize int
 	// Meter, if set, dials the connections. go-zero takes no dialer.
@@ -75,6 +77,7 @@ var (
 	// between the two shows the noise of a run.
 	PlainGet     = Contender{Name: "plain-get", Open: openCacheAside}
 	PipelinedGet = Contender{Name: "pipelined-get", Open: openPipelined}
+	HMGet        = Contender{Name: "hmget", Open: openHMGet}
 	// Publish has no Client: the one measurement that uses it drives it directly.
 	Publish = Contender{Name: "publish"}
 )
@@ -83,7 +86,7 @@ var (
 var Libraries = []Contender{Levee, CacheAside, GoRedisCache, GoZero, Sturdyc, RueidisAside}
 
 // Floors do the least that a measured operation can.
-var Floors = []Contender{Otter, OtterCoarse, PlainGet, PipelinedGet, Publish}
+var Floors = []Contender{Otter, OtterCoarse, PlainGet, PipelinedGet, HMGet, Publish}
 
 // Quiet is every contender's logger, so that none pays for output.
 var Quiet = slog.New(slog.DiscardHandler)
@@ -93,10 +96,10 @@ func init() {
 	logx.Disable()
 }
 
-func (s Setup) goRedis() *redis.Client {
-	options := &redis.Options{Addr: s.Addr}
+func (s Setup) goRedis() redis.UniversalClient {
+	options := &redis.UniversalOptions{Addrs: []string{s.Addr}, IsClusterMode: s.Cluster}
 	if s.Meter != nil {
 		options.Dialer = s.Meter.Dial
 	}
-	return redis.NewClient(options)
+	return redis.NewUniversalClient(options)
 }

@@ -51,7 +51,7 @@ func decode(data []byte, err error) (work.Product, error) {
 	return p, err
 }
 
-func cacheAside(client *redis.Client, reader redis.StringCmdable, db *work.Database) *Client {
+func cacheAside(client redis.UniversalClient, reader redis.StringCmdable, db *work.Database) *Client {
 	return &Client{
 		Get: func(ctx context.Context, key string) (work.Product, error) {
 			if p, err := decode(reader.Get(ctx, key).Bytes()); err == nil {

@@ -12,9 +12,13 @@ import (
 )
 
 func openGoZero(_ context.Context, s Setup) (*Client, error) {
+	kind := redis.NodeType
+	if s.Cluster {
+		kind = redis.ClusterType
+	}
 	// Redis before 7.2 refuses CLIENT SETINFO, and the refusals open go-zero's breaker.
 	client, err := redis.NewRedis(redis.RedisConf{
-		Host: s.Addr, Type: redis.NodeType, NonBlock: true, DisableIdentity: true, MaintNotifications: "disabled",
+		Host: s.Addr, Type: kind, NonBlock: true, DisableIdentity: true, MaintNotifications: "disabled",
 	})
 	if err != nil {
 		return nil, err

@@ -14,6 +14,18 @@ import (
 	"github.com/levee/levee/bench/internal/work"
 )
 
+// The names that lead to a value in levee's record, as docs/formats.md gives them
+// for the default Prefix and an empty Version.
+const (
+	cacheName = "products"
+	// RecordPrefix and a cache key make the Redis key of levee's record.
+	RecordPrefix = "levee:record:" + cacheName + ":"
+	// ValueField is in a record once it has been filled.
+	ValueField  = "v:"
+	headerField = "h:"
+	leaseField  = "lease"
+)
+
 func openLevee(ctx context.Context, s Setup) (_ *Client, err error) {
 	var parts []io.Closer
 	c := &Client{Close: func() {
@@ -28,11 +40,11 @@ func openLevee(ctx context.Context, s Setup) (_ *Client, err error) {
 	}()
 
 	cfg := levee.Config[string, work.Product]{
-		Name: "products", TTL: TTL, Load: s.DB.Load, LocalSize: cmp.Or(s.LocalSize, levee.Off), Logger: Quiet,
+		Name: cacheName, TTL: TTL, Load: s.DB.Load, LocalSize: cmp.Or(s.LocalSize, levee.Off), Logger: Quiet,
 	}
 	if s.Addr != "" {
 		if s.Meter == nil {
-			cfg.Store, err = levee.OpenStore("redis://"+s.Addr, levee.StoreConfig{Logger: Quiet})
+			cfg.Store, err = levee.OpenStore(s.url(), levee.StoreConfig{Logger: Quiet})
 		} else {
 			client := s.goRedis()
 			parts = append(parts, client)
@@ -72,6 +84,13 @@ func openLevee(ctx context.Context, s Setup) (_ *Client, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	return c, cache.WaitSynced(ctx)
+}
+
+func (s Setup) url() string {
+	if s.Cluster {
+		return "redis+cluster://" + s.Addr
+	}
+	return "redis://" + s.Addr
 }
 
 func filterOf(keys []work.Key) *levee.Filter[string] {

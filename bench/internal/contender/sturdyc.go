@@ -66,7 +66,7 @@ func openSturdyc(_ context.Context, s Setup) (*Client, error) {
 
 // sturdycStorage is the Redis adapter that sturdyc leaves to its user. The
 // interface has no errors, so a failure is a miss.
-type sturdycStorage struct{ client *redis.Client }
+type sturdycStorage struct{ client redis.UniversalClient }
 
 func (s sturdycStorage) Get(ctx context.Context, key string) ([]byte, bool) {
 	data, err := s.client.Get(ctx, key).Bytes()

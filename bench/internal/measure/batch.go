@@ -19,13 +19,13 @@ const (
 	batches = 20
 )
 
-func (l *Lab) batch(ctx context.Context) error {
+func (l *Lab) batch(ctx context.Context, in setting) error {
 	title := fmt.Sprintf("GetMany of %d Redis hits", batchSize)
 	trips := make(map[string]report.Series)
 	field := []contender.Contender{contender.Levee, contender.Sturdyc, contender.PipelinedGet}
 	ls, err := l.race(ctx, field, func(c contender.Contender) (entrant, error) {
 		db, meter, keys := new(work.Database), new(probe.Meter), l.newKeys(batches*batchSize)
-		client, err := c.Open(ctx, contender.Setup{Addr: l.redis.Addr(), DB: db, Meter: meter})
+		client, err := in.open(ctx, c, contender.Setup{DB: db, Meter: meter})
 		if err != nil {
 			return entrant{}, err
 		}
@@ -43,7 +43,7 @@ func (l *Lab) batch(ctx context.Context) error {
 		}
 		turn := func(length time.Duration) (sample, error) {
 			before := meter.Trips.Load()
-			s, err := l.fromRedis(ctx, client, db, batchSize, func() (sample, error) { return drive(1, length, repeat(read)) })
+			s, err := in.fromRedis(ctx, client, db, batchSize, func() (sample, error) { return drive(1, length, repeat(read)) })
 			trips[c.Name] = append(trips[c.Name], float64(meter.Trips.Load()-before)/float64(s.ops))
 			return s, err
 		}
@@ -51,7 +51,7 @@ func (l *Lab) batch(ctx context.Context) error {
 		if err := readAll(ctx, client, keys); err != nil { // the floor's batch does not load
 			return e, err
 		}
-		return e, fillRedis(ctx, db, func() (err error) {
+		return e, fillRedis(ctx, client, db, func() (err error) {
 			for i := 0; i < batches && err == nil; i++ {
 				err = read()
 			}
@@ -68,6 +68,7 @@ func (l *Lab) batch(ctx context.Context) error {
 		}
 	}
 	t.Print(l.out)
+	l.judge(title, "speed ÷ one pipeline of GETs and decode", report.AtLeast(0.8), ls.speedOver(contender.PipelinedGet))
 	return err
 }
 

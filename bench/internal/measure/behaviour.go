@@ -149,6 +149,9 @@ func (l *Lab) redisKilled(ctx context.Context, c contender.Contender) ([]string,
 			return nil, err
 		}
 	}
+	if err := g.awaitFills(ctx); err != nil {
+		return nil, err
+	}
 	proxy.Cut()
 	doomed.Kill()
 	time.Sleep(100 * time.Millisecond) // for those that watch their connections to notice

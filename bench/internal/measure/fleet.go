@@ -82,7 +82,7 @@ func (l *Lab) fleetOf(ctx context.Context, n int) (f fleetFigures, err error) {
 		return ctx.Err()
 	}
 	if n == 0 {
-		f.idle, err = probe.Use(ctx, admin, wait)
+		f.idle, err = probe.Use(ctx, wait, admin)
 		return f, err
 	}
 	time.Sleep(l.Idle / 3) // the last quick turns of the ledger
@@ -91,7 +91,7 @@ func (l *Lab) fleetOf(ctx context.Context, n int) (f fleetFigures, err error) {
 		return f, err
 	}
 	f.idleSent = count.Sent
-	if f.idle, err = probe.Use(ctx, admin, wait); err != nil {
+	if f.idle, err = probe.Use(ctx, wait, admin); err != nil {
 		return f, err
 	}
 
@@ -105,7 +105,7 @@ func (l *Lab) fleetOf(ctx context.Context, n int) (f fleetFigures, err error) {
 // write invalidates keys from one Store, and waits until the others have heard.
 func (l *Lab) write(ctx context.Context, g group, meter *probe.Meter, keys []work.Key, idle probe.Usage) (_ probe.Usage, delivered int64, _ error) {
 	before, start := meter.Received.Load(), time.Now()
-	used, err := probe.Use(ctx, l.redis.Client(), func() error {
+	used, err := probe.Use(ctx, func() error {
 		for _, key := range keys {
 			if err := g[0].Invalidate(ctx, key.Text); err != nil {
 				return err
@@ -116,6 +116,6 @@ func (l *Lab) write(ctx context.Context, g group, meter *probe.Meter, keys []wor
 			delivered = meter.Received.Load() - before
 			return delivered == last && delivered >= int64(len(keys)*(len(g)-1))
 		})
-	})
+	}, l.redis.Client())
 	return used.Less(idle, float64(time.Since(start))/float64(l.Idle)), delivered, err
 }

@@ -144,6 +144,8 @@ func (l *Lab) leveeRoute(ctx context.Context) (*route, error) {
 		prepare: func() error {
 			want := work.NewProduct(key.ID, db.Revision.Load())
 			_, err := reader.Get(ctx, tellingKey{key.Text})
+			// The local copy may be stored only once Redis has acknowledged the fill.
+			err = cmp.Or(err, await(ctx, "the reader's fill", 50*time.Microsecond, func() bool { return reader.Stats().Flights == 0 }))
 			got, again := reader.Lookup(ctx, tellingKey{key.Text})
 			if err = cmp.Or(err, again); err == nil && (got.Value != want || got.Source != levee.FromLocal) {
 				err = fmt.Errorf("read %+v, not a local copy of revision %d", got, want.Revision)

@@ -30,6 +30,7 @@ type Config struct {
 	ColdKeys      int           // read at once, to find the peak of loads
 	AbsentKeys    int           // read once each
 	OutageWait    time.Duration // the deadline of a read while Redis is dead
+	RoundTrip     time.Duration // to Redis, while a lone miss is timed
 	Invalidations int           // in a round
 	Entries       []int         // the sizes at which memory is measured, rising
 	Stores        []int         // the sizes of the fleet
@@ -46,7 +47,7 @@ func Defaults() Config {
 		Rounds: 7, Length: 200 * time.Millisecond,
 		Keys: 10_000, Callers: 3000, Load: 200 * time.Millisecond,
 		ColdKeys: 2000, AbsentKeys: 20_000, OutageWait: 4 * time.Second,
-		Invalidations: 1000, Entries: []int{100_000, 1_000_000},
+		RoundTrip: 20 * time.Millisecond, Invalidations: 1000, Entries: []int{100_000, 1_000_000},
 		Stores: []int{4, 40, 200}, Idle: 3 * time.Second, Writes: 500,
 	}
 }
@@ -69,10 +70,18 @@ type Measurement struct {
 var All = []Measurement{
 	{"local-serial", (*Lab).localSerial},
 	{"local-parallel", (*Lab).localParallel},
-	{"redis-64", (*Lab).redisParallel},
-	{"redis-1", (*Lab).redisSerial},
-	{"cold", (*Lab).coldMisses},
-	{"batch", (*Lab).batch},
+	{"redis-64", plain((*Lab).redisParallel)},
+	{"redis-64-deadline", withDeadline((*Lab).redisParallel)},
+	{"redis-64-cluster", onCluster((*Lab).redisParallel)},
+	{"redis-1", plain((*Lab).redisSerial)},
+	{"redis-1-deadline", withDeadline((*Lab).redisSerial)},
+	{"redis-1-cluster", onCluster((*Lab).redisSerial)},
+	{"allocations", plain((*Lab).ownAllocations)},
+	{"cold", plain((*Lab).coldMisses)},
+	{"cold-deadline", withDeadline((*Lab).coldMisses)},
+	{"cold-cluster", onCluster((*Lab).coldMisses)},
+	{"lone-miss", (*Lab).loneMiss},
+	{"batch", plain((*Lab).batch)},
 	{"stampede", (*Lab).stampede},
 	{"invalidation", (*Lab).invalidation},
 	{"memory", (*Lab).memory},
@@ -83,7 +92,7 @@ var All = []Measurement{
 // A Lab runs measurements against one Redis, which it empties before each.
 type Lab struct {
 	Config
-	// Targets has a row for each target whose contenders ran.
+	// Targets has a row for each figure, with a target or none, whose contenders ran.
 	Targets report.Table
 
 	redis *scratch.Redis
@@ -193,6 +202,14 @@ func (g group) awaitShares(ctx context.Context) error {
 		})
 	})
 }
+
+// awaitFills waits until Redis has acknowledged the fills of levee's clients. A
+// caller can have its value before then, so the end of a read does not show it.
+func (g group) awaitFills(ctx context.Context) error {
+	return await(ctx, "levee's fills", 200*time.Microsecond, func() bool { return !slices.ContainsFunc(g, hasFlights) })
+}
+
+func hasFlights(c *contender.Client) bool { return c.Cache != nil && c.Cache.Stats().Flights > 0 }
 
 func await(ctx context.Context, what string, every time.Duration, done func() bool) error {
 	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(every) {

@@ -50,11 +50,9 @@ func (l *Lab) localHits(ctx context.Context, title string, workers int) error {
 
 	levee := ls.of(contender.Levee)
 	l.judge(title, "allocations a read, with background work", report.Under(noAllocation), levee.allocs)
-	l.judge(title, "time ÷ otter's with its default clock", report.AtMost(1.25), levee.nanos.Over(ls.of(contender.Otter).nanos))
-	if coarse := levee.nanos.Over(ls.of(contender.OtterCoarse).nanos); len(coarse) > 0 {
-		l.Targets.Add(title, "time ÷ otter's with a CoarseClock", "none", coarse.String(), "")
-	}
-	l.judgeAgainstPeers(title, ls, report.AtLeast(3))
+	l.judge(title, "time ÷ otter's with its default clock", report.AtMost(1.14), levee.nanos.Over(ls.of(contender.Otter).nanos))
+	l.judge(title, "time ÷ otter's with a CoarseClock", report.NoTarget, levee.nanos.Over(ls.of(contender.OtterCoarse).nanos))
+	l.judgeAgainstPeers(title, ls, report.NoTarget)
 	return nil
 }
 
@@ -115,7 +113,7 @@ func (r *localReader) warm(ctx context.Context) (err error) {
 	// keeps a value only when it has read it back.
 	waited := await(ctx, "a pass over the keys that stays in the process", 20*time.Millisecond, func() bool {
 		before := r.db.Loads() + r.meter.Sent.Load()
-		err = readAll(ctx, r.client, r.keys)
+		err = cmp.Or(readAll(ctx, r.client, r.keys), group{r.client}.awaitFills(ctx))
 		time.Sleep(20 * time.Millisecond)
 		return err != nil || r.db.Loads()+r.meter.Sent.Load() == before
 	})

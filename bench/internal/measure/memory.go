@@ -79,7 +79,7 @@ func (l *Lab) heapOf(ctx context.Context, c contender.Contender, addr string, n 
 	}
 	defer client.Close()
 	// The second pass shows that every entry is still held.
-	if err := cmp.Or(readAll(ctx, client, keys), readAll(ctx, client, keys)); err != nil {
+	if err := cmp.Or(readAll(ctx, client, keys), group{client}.awaitFills(ctx), readAll(ctx, client, keys)); err != nil {
 		return 0, err
 	}
 	if err := cmp.Or(expect("loads", db.Loads(), int64(n)), expect("Redis hits", redisHitsOf(client), 0)); err != nil {

@@ -1,6 +1,7 @@
 package measure
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,11 +69,15 @@ func (l *Lab) stampedeOf(ctx context.Context, c contender.Contender) (f stampede
 		if db.Loads() == before {
 			return f, errors.New("the key was not cold")
 		}
+		if err := g.awaitFills(ctx); err != nil { // or MONITOR would count this burst's fill with the next
+			return f, err
+		}
 		f.loads = append(f.loads, float64(db.Loads()-before))
 		f.p99 = append(f.p99, waits.Percentile(99)/l.Load.Seconds())
 
 		count, err := probe.Monitor(ctx, l.redis.Client(), func() error {
 			_, err := l.burst(ctx, g)
+			err = cmp.Or(err, g.awaitFills(ctx))
 			time.Sleep(10 * time.Millisecond) // for what is sent behind the answers
 			return err
 		})

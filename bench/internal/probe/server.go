@@ -29,19 +29,30 @@ func (u Usage) Less(other Usage, times float64) Usage {
 	}
 }
 
-// Use returns what the server did while fn ran.
-func Use(ctx context.Context, admin *redis.Client, fn func() error) (Usage, error) {
-	before, size, err := info(ctx, admin)
-	if err != nil {
-		return Usage{}, err
+func (u Usage) plus(other Usage) Usage { return u.Less(other, -1) }
+
+// Use returns what the servers did, all together, while fn ran.
+func Use(ctx context.Context, fn func() error, servers ...*redis.Client) (Usage, error) {
+	var before, after Usage
+	for _, server := range servers {
+		u, size, err := info(ctx, server)
+		if err != nil {
+			return Usage{}, err
+		}
+		// This INFO and its reply would outweigh a small idle fleet.
+		before = before.plus(u).plus(Usage{Commands: 1, BytesIn: float64(len(infoRequest)), BytesOut: float64(size)})
 	}
 	if err := fn(); err != nil {
 		return Usage{}, err
 	}
-	after, _, err := info(ctx, admin)
-	// The first INFO and its reply would outweigh a small idle fleet.
-	own := Usage{Commands: 1, BytesIn: float64(len(infoRequest)), BytesOut: float64(size)}
-	return after.Less(before, 1).Less(own, 1), err
+	for _, server := range servers {
+		u, _, err := info(ctx, server)
+		if err != nil {
+			return Usage{}, err
+		}
+		after = after.plus(u)
+	}
+	return after.Less(before, 1), nil
 }
 
 const infoRequest = "*1\r\n$4\r\ninfo\r\n"

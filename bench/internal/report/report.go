@@ -68,11 +68,20 @@ func (s Series) Percentile(p float64) float64 {
 
 // Over divides round by round. It is empty if either side did not run.
 func (s Series) Over(other Series) Series {
-	ratios := make(Series, min(len(s), len(other)))
-	for i := range ratios {
-		ratios[i] = s[i] / other[i]
+	return s.combine(other, func(a, b float64) float64 { return a / b })
+}
+
+// Less subtracts round by round. It is empty if either side did not run.
+func (s Series) Less(other Series) Series {
+	return s.combine(other, func(a, b float64) float64 { return a - b })
+}
+
+func (s Series) combine(other Series, op func(a, b float64) float64) Series {
+	results := make(Series, min(len(s), len(other)))
+	for i := range results {
+		results[i] = op(s[i], other[i])
 	}
-	return ratios
+	return results
 }
 
 // String gives the median, and the range if the rounds differ.
@@ -91,6 +100,9 @@ type Bound struct {
 	words string
 	holds func(float64) bool
 }
+
+// NoTarget is for a figure that is shown and not judged.
+var NoTarget = Bound{words: "none"}
 
 // AtMost is met at the limit and below.
 func AtMost(limit float64) Bound {
@@ -114,7 +126,10 @@ func Above(limit float64) Bound {
 
 // Verdict judges the median of s.
 func (b Bound) Verdict(s Series) string {
-	if b.holds(s.Median()) {
+	switch {
+	case b.holds == nil:
+		return ""
+	case b.holds(s.Median()):
 		return "met"
 	}
 	return "**missed**"
