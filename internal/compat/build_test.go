@@ -3,6 +3,8 @@ package compat
 import (
 	"archive/tar"
 	"bytes"
+	"debug/buildinfo"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,22 +21,40 @@ const (
 	// releasedCommit is the release that this tree must work beside.
 	releasedCommit = "eb245ea7b4607149194d704501ddba4c59a0765b"
 
+	modulePath = "github.com/levee/levee"
 	moduleRoot = "../.."
-	serviceDir = "internal/compat/testdata/service"
+	// buildDir holds the service, and is where the compiler runs.
+	buildDir = "testdata"
 )
 
 // A build is the service, compiled against one tree.
 type build struct{ name, path string }
 
+// buildReleased has the compiler see the released files, with their go.mod, as if they
+// were in buildDir. The build cache goes by a package's path, so building in the
+// temporary directory itself would compile the whole release again in every run.
 func buildReleased(t *testing.T) build {
 	archive, err := archiveOf(releasedCommit)
 	must(t, err)
 	tree := t.TempDir()
-	must(t, extract(archive, tree))
-	// A later release will have a service of its own, and both builds must run the same one.
-	must(t, os.RemoveAll(filepath.Join(tree, serviceDir)))
-	must(t, os.CopyFS(filepath.Join(tree, serviceDir), os.DirFS(filepath.Join(moduleRoot, serviceDir))))
-	return compile(t, "released", tree)
+	names, err := extract(archive, tree)
+	must(t, err)
+	replace := make(map[string]string)
+	for _, name := range names {
+		replace[name] = filepath.Join(tree, name)
+	}
+	overlay, err := json.Marshal(map[string]any{"Replace": replace})
+	must(t, err)
+	overlayPath := filepath.Join(t.TempDir(), "overlay.json")
+	must(t, os.WriteFile(overlayPath, overlay, 0o644))
+	// Leaving out optimisation halves the time of the first build.
+	b := compile(t, "released", "-overlay="+overlayPath, "-gcflags="+modulePath+"/...=-N -l")
+
+	// Had the overlay been ignored, the tests would compare this tree with itself.
+	info, err := buildinfo.ReadFile(b.path)
+	must(t, err)
+	equal(t, "the service's import path in the released module", info.Path, modulePath+"/service")
+	return b
 }
 
 func buildCurrent(t *testing.T) build {
@@ -46,17 +66,18 @@ func buildCurrent(t *testing.T) build {
 		}
 		return err
 	}))
-	return compile(t, "current", moduleRoot)
+	return compile(t, "current")
 }
 
-func compile(t *testing.T, name, tree string) build {
+func compile(t *testing.T, name string, flags ...string) build {
 	// Windows needs the suffix, and other systems do not mind it.
 	b := build{name, filepath.Join(t.TempDir(), name+".exe")}
 	// With the test's own race setting, the dependencies are in the build cache already.
 	info, ok := debug.ReadBuildInfo()
 	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	cmd := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", b.path, "./"+serviceDir)
-	cmd.Dir = tree
+	cmd := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", b.path)
+	cmd.Args = slices.Concat(cmd.Args, flags, []string{"./service"})
+	cmd.Dir = buildDir
 	cmd.Env = append(cmd.Environ(), "GOWORK=off")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("building the service against the %s tree: %v\n%s", name, err, output)
@@ -76,15 +97,16 @@ func archiveOf(commit string) ([]byte, error) {
 	return archive, nil
 }
 
-func extract(archive []byte, dir string) error {
+// extract writes the files of the archive under dir, and returns their names.
+func extract(archive []byte, dir string) (names []string, _ error) {
 	files := tar.NewReader(bytes.NewReader(archive))
 	for {
 		header, err := files.Next()
 		if errors.Is(err, io.EOF) {
-			return nil
+			return names, nil
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if header.Typeflag != tar.TypeReg {
 			continue
@@ -92,7 +114,8 @@ func extract(archive []byte, dir string) error {
 		data, err := io.ReadAll(files)
 		path := filepath.Join(dir, header.Name)
 		if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, data, 0o644)); err != nil {
-			return err
+			return nil, err
 		}
+		names = append(names, header.Name)
 	}
 }
