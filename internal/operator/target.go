@@ -13,6 +13,7 @@ import (
 
 	"github.com/levee/levee/internal/keys"
 	"github.com/levee/levee/internal/redisurl"
+	"github.com/levee/levee/internal/secreturl"
 	"github.com/levee/levee/internal/wire"
 )
 
@@ -30,7 +31,7 @@ func (t Target) names() wire.Cache { return wire.Names{Prefix: t.Prefix}.Cache(t
 // connect checks the arguments, and returns a client. Its errors quote no part of a password.
 func (t Target) connect(ids ...string) (redis.UniversalClient, error) {
 	// Messages and reports quote the name.
-	if strings.Contains(t.Cache, "://") && holdsSecret(t.Cache) {
+	if strings.Contains(t.Cache, "://") && secreturl.HasPassword(t.Cache) {
 		return nil, errors.New("the cache's name is a URL; give that with --redis")
 	}
 	for i, id := range ids {
@@ -43,10 +44,6 @@ func (t Target) connect(ids ...string) (redis.UniversalClient, error) {
 		return nil, fmt.Errorf("the Redis URL is not valid: %w", err)
 	}
 	return client, nil
-}
-
-func holdsSecret(url string) bool {
-	return strings.Contains(url, "@") || strings.Contains(url, "password=")
 }
 
 // A generation is what Redis has of a cache's generation.
