@@ -135,7 +135,7 @@ func (c *Cache[K, V]) wireRemote() {
 	c.topic = link.Alone{Listener: listener[K, V]{c}}
 	if s := cfg.Store; s != nil {
 		tier.Pipe, tier.Names, tier.LeaseTTL = s.pipe, s.names.Cache(cfg.Name), s.cfg.LeaseTTL
-		tier.Version, tier.ReplicaLag = cfg.Version, cfg.ReplicaLag
+		tier.Version, tier.ReplicaLag, tier.Slides = cfg.Version, cfg.ReplicaLag, cfg.SlideUpTo > 0
 		c.topic = s.link.Attach(tier.Names, cfg.ReplicaLag, c.filter != nil, listener[K, V]{c})
 	}
 	tier.Topic = c.topic

@@ -29,7 +29,7 @@ type peerWait struct {
 	pollPause time.Duration
 }
 
-// on takes an event. It is the only place where an attempt's state changes.
+// on takes an event. It is the only way in which an attempt leaves a state.
 func (a *attempt[K, V]) on(e event) { a.state = a.state.after(e) }
 
 func (a *attempt[K, V]) fail(err error) {

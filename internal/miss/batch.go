@@ -10,7 +10,6 @@ import (
 	"github.com/levee/levee/internal/guard"
 	"github.com/levee/levee/internal/origin"
 	"github.com/levee/levee/internal/pipe"
-	"github.com/levee/levee/internal/remote"
 )
 
 // A batch is the attempts that one goroutine drives. Between steps they are all in one
@@ -24,7 +23,6 @@ type batch[K comparable, V any] struct {
 	claim   *origin.Claim
 	need    origin.Need
 	unlocks []func()
-	renewal remote.Renewal
 }
 
 // A starter is what a batch keeps of the call that started its attempts.
@@ -38,10 +36,12 @@ type starter struct {
 // needs no other. Whatever is left then, or when the caller must leave, is handed off.
 func (r *Resolver[K, V]) startInCaller(ctx context.Context, parent *origin.Load, attempts []*attempt[K, V]) {
 	defer r.handOff(ctx, parent, attempts) // also if the Codec ends the caller's goroutine
-	select {
-	case <-r.cfg.Remote.Ready():
-		r.readRecords(attempts, ctx.Done())
+	switch {
+	case !isClosed(r.cfg.Remote.Ready()):
+	case len(attempts) == 1 && r.expectsNoRecord(attempts[0]):
+		attempts[0].state = leasingFirst
 	default:
+		r.readRecords(ctx, attempts)
 	}
 }
 
@@ -89,6 +89,8 @@ func (b *batch[K, V]) run() {
 	defer b.finish()
 	for b.regroup(); len(b.attempts) > 0; b.regroup() {
 		switch b.attempts[0].state {
+		case leasingFirst:
+			b.leaseFirst()
 		case reading:
 			b.read()
 		case awaitingPeer, awaitingSlot:
@@ -141,7 +143,7 @@ var errGoexit = errors.New("levee: a function in the cache's Config called runti
 // has ended its goroutine, and their callers must not be left waiting.
 func (b *batch[K, V]) finish() {
 	for _, a := range b.attempts {
-		if !a.flight.Ended() {
+		if b.cfg.Remote.StopRenewing(&a.record); !a.flight.Ended() {
 			a.flight.End(flight.Answer[V]{Err: errGoexit}, flight.Leave)
 		}
 	}
@@ -169,7 +171,10 @@ func (b *batch[K, V]) callEach(s state, build func(*attempt[K, V]) *pipe.Call) (
 			calls = append(calls, call)
 		}
 	}
-	b.cfg.Remote.SendAndWait(calls...)
+	b.cfg.Remote.Send(calls...)
+	for _, call := range calls {
+		call.Wait(nil)
+	}
 	return len(calls) > 0
 }
 

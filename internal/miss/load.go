@@ -136,7 +136,6 @@ func (b *batch[K, V]) lagEnd(a *attempt[K, V]) clock.Instant {
 // that could make it refuse. They do wait for the lease of a failed load to be given
 // back, so that one who tries again at once does not find it in the way.
 func (b *batch[K, V]) fill() {
-	b.renewal.Stop()
 	for _, a := range b.attempts {
 		if !a.record.Leased() {
 			a.flight.End(a.outcome.answer(), a.outcome.change)

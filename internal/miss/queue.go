@@ -103,17 +103,13 @@ func (b *batch[K, V]) hasLastResort(a *attempt[K, V]) bool {
 // takeLeases is the step of Leasing.
 func (b *batch[K, V]) takeLeases() {
 	b.lock()
-	began := clock.Now()
-	sent := b.callEach(leasing, func(a *attempt[K, V]) *pipe.Call {
+	b.askForLeases(leasing, func(a *attempt[K, V]) *pipe.Call {
 		if !a.flight.ReserveLoadSlot() {
 			b.beginWait(a, slotsTaken, 0)
 			return nil
 		}
 		return b.cfg.Remote.Acquire(&a.record)
 	})
-	if sent {
-		b.cfg.Origin.Queue().NoteLeaseTime(clock.Now().Sub(began))
-	}
 
 	willLoad := false
 	b.each(leasing, func(a *attempt[K, V]) {
@@ -125,12 +121,18 @@ func (b *batch[K, V]) takeLeases() {
 	}
 }
 
+// askForLeases is callEach, and tells the queue how far ahead of their permits loads must prepare.
+func (b *batch[K, V]) askForLeases(s state, build func(*attempt[K, V]) *pipe.Call) {
+	if began := clock.Now(); b.callEach(s, build) {
+		b.cfg.Origin.Queue().NoteLeaseTime(clock.Now().Sub(began))
+	}
+}
+
 func (b *batch[K, V]) afterLease(a *attempt[K, V]) {
 	switch found := b.cfg.Remote.LeaseResult(&a.record); {
 	case !found.Answered:
 		a.on(redisFailed)
 	case a.record.Leased():
-		b.cfg.Remote.KeepLease(&b.renewal, &a.record)
 		a.on(leaseWon)
 	case b.endIfFilled(a, found):
 		a.on(answered)
@@ -184,7 +186,6 @@ func (b *batch[K, V]) awaitPermit() {
 
 // giveBackLeases lets a process that has a permit free load the keys instead.
 func (b *batch[K, V]) giveBackLeases() {
-	b.renewal.Stop()
 	b.callEach(awaitingPermit, func(a *attempt[K, V]) *pipe.Call { return b.cfg.Remote.Release(&a.record, false) })
 	b.unlock()
 	for _, a := range b.attempts {
@@ -195,7 +196,6 @@ func (b *batch[K, V]) giveBackLeases() {
 
 // leaveOrigin gives back whatever the batch still has from its way to a load.
 func (b *batch[K, V]) leaveOrigin() {
-	b.renewal.Stop()
 	if b.claim != nil {
 		b.claim.Cancel()
 		b.claim = nil

@@ -3,6 +3,8 @@ package miss
 // This file has the steps that only read Redis: Reading and Rechecking.
 
 import (
+	"context"
+
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/flight"
 	"github.com/levee/levee/internal/local"
@@ -23,12 +25,12 @@ func (b *batch[K, V]) read() {
 			a.flight.BeginRead() // the link may have come up meanwhile, which fences every flight
 		}
 	}
-	b.readRecords(b.attempts, nil)
+	b.readRecords(context.Background(), b.attempts) // Redis answers or fails in time
 }
 
-// readRecords reads the attempts' records in one round trip. If cancel is closed first,
+// readRecords reads the attempts' records in one round trip. If ctx ends first,
 // it leaves some in Reading, and a later call takes up their replies.
-func (r *Resolver[K, V]) readRecords(attempts []*attempt[K, V], cancel <-chan struct{}) {
+func (r *Resolver[K, V]) readRecords(ctx context.Context, attempts []*attempt[K, V]) {
 	calls := make([]*pipe.Call, 0, 8)
 	for _, a := range attempts {
 		if !a.readSent {
@@ -38,12 +40,13 @@ func (r *Resolver[K, V]) readRecords(attempts []*attempt[K, V], cancel <-chan st
 			}
 		}
 	}
-	if cancel == nil && len(calls) == 1 {
-		r.cfg.Remote.SendAndWait(calls...)
+	if len(calls) == 1 {
+		r.cfg.Remote.SendRead(ctx, calls[0])
 	} else {
 		r.cfg.Remote.Send(calls...)
 	}
 
+	cancel := ctx.Done()
 	for i, a := range attempts {
 		// Decoding many values takes time too, even when all the replies are in.
 		if !a.record.Wait(cancel) || i > 0 && isClosed(cancel) {
@@ -63,6 +66,7 @@ func isClosed(c <-chan struct{}) bool {
 }
 
 func (r *Resolver[K, V]) afterRead(a *attempt[K, V], found remote.ReadResult[V]) {
+	r.noteRecord(!found.NoRecord)
 	now := clock.Now()
 	e := r.adopt(a, found.Entry, now)
 	if r.endWithoutLoad(a, e, found.Answered, now) {

@@ -64,6 +64,8 @@ type Resolver[K comparable, V any] struct {
 	running sync.WaitGroup // batches and loader calls
 	Count   Counters
 
+	coldStreak atomic.Int32 // how many keys in a row had no record, up to coldAfter
+
 	// Traffic decides how often these happen, so each is logged now and then.
 	logLocker, logReload rate.Sometimes
 }

@@ -12,7 +12,7 @@
 //
 // Who owns what: a flight has the callers and the local fence. An attempt has the lease
 // and the deadlines of its key. A batch, which is the attempts that one goroutine
-// drives, has the claim on a permit, the Locker's locks and the renewal of the leases.
+// drives, has the claim on a permit and the Locker's locks.
 package miss
 
 import "fmt"
@@ -24,6 +24,8 @@ type state uint8
 const (
 	// done: the flight has ended.
 	done state = iota
+	// leasingFirst: the key probably has no record, so its lease is being asked for at once.
+	leasingFirst
 	// reading: Redis is being asked for the record, for the first time.
 	reading
 	// awaitingPeer: another attempt, usually in another process, holds the lease.
@@ -47,7 +49,7 @@ const (
 )
 
 var stateNames = [stateCount]string{
-	"Done", "Reading", "AwaitingPeer", "AwaitingSlot", "Rechecking", "Queued", "Leasing", "AwaitingPermit", "Loading", "Filling",
+	"Done", "LeasingFirst", "Reading", "AwaitingPeer", "AwaitingSlot", "Rechecking", "Queued", "Leasing", "AwaitingPermit", "Loading", "Filling",
 }
 
 func (s state) String() string { return stateNames[s] }
@@ -59,6 +61,7 @@ const (
 	answered       event = "answered"          // the callers have a value that needed no load
 	failed         event = "failed"            // they have an error
 	abandoned      event = "abandoned"         // they have all left
+	mustRead       event = "must read"         // the key has a record after all, or the origin is busy
 	missing        event = "missing"           // there is no fresh value, and nobody is loading one
 	leaseHeld      event = "lease held"        // by another attempt
 	slotsTaken     event = "slots taken"       // by other flights of the key
@@ -77,6 +80,10 @@ const (
 
 // transitions is the whole state machine.
 var transitions = [stateCount]map[event]state{
+	leasingFirst: {
+		mustRead: reading,
+		leaseWon: awaitingPermit,
+	},
 	reading: {
 		answered: done, failed: done,
 		missing:   queued,

@@ -76,6 +76,20 @@ func (q *Queue) Claim(need Need, wake chan<- struct{}) *Claim {
 	return c
 }
 
+// ClaimIfFree is Claim for a load that may turn out not to be needed. It returns nil
+// unless its turn can come at once, and at no cost to another load.
+func (q *Queue) ClaimIfFree(need Need, wake chan<- struct{}) *Claim {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed || q.rate != nil || q.waiting.len() > 0 || len(need.Lenders) > 0 || !q.turnFree(Background) {
+		return nil
+	}
+	c := &Claim{q: q, need: need, since: clock.Now()}
+	c.moveTo(Preparing)
+	c.wake = wake
+	return c
+}
+
 // Status returns the claim's phase, and why it was shed if it was.
 func (c *Claim) Status() (Phase, error) {
 	c.q.mu.Lock()

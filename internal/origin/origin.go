@@ -57,6 +57,9 @@ func (o *Origin) Admit(need Need) error {
 	return nil
 }
 
+// Healthy reports whether the breaker lets loads through now.
+func (o *Origin) Healthy() bool { return !o.breaker.wouldRefuse() }
+
 func (o *Origin) refuse() error {
 	o.shedBreakerOpen.Add(1)
 	return errs.Overloaded(errBreakerOpen)

@@ -11,7 +11,7 @@ import (
 )
 
 // A Call is one command on its way to the shard that owns its key.
-// It is sent at most once.
+// A script is run at most once.
 type Call struct {
 	key     string
 	command command      // unless it is a call of a batch script

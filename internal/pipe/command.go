@@ -27,7 +27,9 @@ func (*command) NoRetry() bool { return true }
 // the sender learns that the server is still answering.
 func (cmd *command) SetErr(err error) {
 	cmd.Cmder.SetErr(err)
-	cmd.sender.noteReply()
+	if cmd.sender != nil {
+		cmd.sender.noteReply()
+	}
 }
 
 func (cmd *command) value() any {

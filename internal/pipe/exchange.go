@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -12,33 +13,51 @@ import (
 // anchorLife is how long one reading of the server's clock serves later pipelines.
 const anchorLife = 10 * time.Millisecond
 
-// An exchange is one pipeline: its calls, and the commands that carry them.
+// An exchange runs one pipeline at a time: its calls, and the commands that carry them.
 //
 // Replies stay in the commands until deliver copies them to the calls. So if the
 // watchdog fails the calls first, a late reply changes nothing that a caller reads.
 type exchange struct {
+	shard  *Shard
+	client *redis.Client
+	ctx    context.Context
+	sender *sender // told of each reply; nil for a direct read
+
 	calls    []*Call
 	commands []*command
 	anchor   clock.Anchor
+
+	// These are kept for the next run.
+	pipeline redis.Pipeliner
+	cmds     []redis.Cmder
 }
 
-// exchange sends the calls and reads their replies. It returns an error only if the
-// shard as a whole has failed.
-func (w *sender) exchange(x *exchange) error {
-	s := w.shard
+func newExchange(ctx context.Context, s *Shard, client *redis.Client, w *sender) *exchange {
+	return &exchange{shard: s, client: client, ctx: ctx, sender: w, pipeline: client.Pipeline()}
+}
+
+// run sends the calls and reads their replies. It returns an error only if the shard
+// as a whole has failed. deliver or reset must follow.
+func (x *exchange) run(calls []*Call, now clock.Instant) error {
+	s := x.shard
+	x.calls, x.anchor = calls, clock.Anchor{Local: now}
 	x.buildCommands(s.merges.Load())
 
-	var extra []redis.Cmder
-	var now *redis.TimeCmd
-	if last := s.anchor.Load(); last != nil && x.anchor.Local.Sub(last.Local) < anchorLife {
-		x.anchor.Redis = last.Stamp(x.anchor.Local) // it errs the same way as a new reading
-	} else if slices.ContainsFunc(x.calls, func(c *Call) bool { return c.timed }) {
-		now = redis.NewTimeCmd(w.ctx, "time")
-		extra = append(extra, now)
+	var serverTime *redis.TimeCmd
+	if last := s.anchor.Load(); last != nil && now.Sub(last.Local) < anchorLife {
+		x.anchor.Redis = last.Stamp(now) // it errs the same way as a new reading
+	} else if slices.ContainsFunc(calls, func(c *Call) bool { return c.timed }) {
+		serverTime = redis.NewTimeCmd(x.ctx, "time")
 	}
 
-	if err := w.pipeline(w.client, x.commands, extra...); err != nil {
-		if err := w.resendUnrun(x.commands); err != nil {
+	var err error
+	if x.sender == nil && serverTime == nil {
+		err = x.client.Process(x.ctx, x.commands[0]) // a pipeline of one costs go-redis more
+	} else {
+		err = x.send(x.pipeline, x.commands, serverTime)
+	}
+	if err != nil {
+		if err := x.resendUnrun(); err != nil {
 			return err
 		}
 	}
@@ -47,11 +66,11 @@ func (w *sender) exchange(x *exchange) error {
 			return err
 		}
 	}
-	if now != nil {
-		if err := now.Err(); err != nil {
+	if serverTime != nil {
+		if err := serverTime.Err(); err != nil {
 			return err
 		}
-		x.anchor.Redis = clock.Stamp(now.Val().UnixMicro())
+		x.anchor.Redis = clock.Stamp(serverTime.Val().UnixMicro())
 		s.anchor.Store(new(x.anchor))
 	}
 	return nil
@@ -81,31 +100,35 @@ func (x *exchange) buildCommands(merge bool) {
 	}
 }
 
-// pipeline sends the commands in one round trip, and returns the first of their errors.
-func (w *sender) pipeline(client redis.Cmdable, commands []*command, extra ...redis.Cmder) error {
-	cmds := make([]redis.Cmder, 0, len(commands)+len(extra))
+// send makes one round trip, and returns the first of the commands' errors.
+func (x *exchange) send(pipeline redis.Pipeliner, commands []*command, serverTime *redis.TimeCmd) error {
+	cmds := x.cmds[:0]
 	for _, cmd := range commands {
-		cmd.sender = w
+		cmd.sender = x.sender
 		cmds = append(cmds, cmd)
 	}
-	pipeline := client.Pipeline()
-	_ = pipeline.BatchProcess(w.ctx, append(cmds, extra...)...) // only queues
-	_, err := pipeline.Exec(w.ctx)
+	if serverTime != nil {
+		cmds = append(cmds, serverTime)
+	}
+	_ = pipeline.BatchProcess(x.ctx, cmds...) // only queues, and takes a copy
+	clear(cmds)
+	x.cmds = cmds
+	_, err := pipeline.Exec(x.ctx)
 	return err
 }
 
 // resendUnrun sends again the scripts that the server turned away without running
 // them, because it did not know them or their slot has moved.
-func (w *sender) resendUnrun(commands []*command) error {
-	cluster := w.shard.pipe.cluster
+func (x *exchange) resendUnrun() error {
+	cluster := x.shard.pipe.cluster
 	var unknown, moved []*command
-	for _, cmd := range commands {
+	for _, cmd := range x.commands {
 		switch err := cmd.Err(); {
 		case err == nil:
 		case isOutage(err):
 			return err
 		case cluster != nil && isRedirect(err):
-			cluster.ReloadState(w.shard.pipe.ctx)
+			cluster.ReloadState(x.shard.pipe.ctx)
 			// A plain read is left to fail, as its reply would not match this
 			// shard's clock. The script that follows a failed read brings its own.
 			if cmd.script != nil {
@@ -117,13 +140,13 @@ func (w *sender) resendUnrun(commands []*command) error {
 			cmd.useSource()
 			unknown = append(unknown, cmd)
 		case len(cmd.merged) > 1 && redis.HasErrorPrefix(err, "CROSSSLOT"):
-			w.shard.SetMerging(false) // the server has been split into shards while we were connected
+			x.shard.SetMerging(false) // the server has been split into shards while we were connected
 		}
 	}
 	if len(moved) > 0 {
-		_ = w.pipeline(cluster, moved) // each command has its own error
+		_ = x.send(cluster.Pipeline(), moved, nil) // each command has its own error
 	}
-	_ = w.pipeline(w.client, unknown) // each command has its own error
+	_ = x.send(x.pipeline, unknown, nil) // each command has its own error
 	return nil
 }
 
@@ -141,4 +164,11 @@ func (x *exchange) deliver() {
 		}
 		c.end()
 	}
+	x.reset()
+}
+
+// reset lets go of the replies, which may be large.
+func (x *exchange) reset() {
+	clear(x.commands)
+	x.calls, x.commands = nil, x.commands[:0]
 }

@@ -1,6 +1,6 @@
 // Package pipe carries commands to Redis. It gathers concurrent calls into
 // pipelines, gives up on a silent server in time whatever the client's settings,
-// never sends a call twice, and fails calls at once while their shard is down.
+// never sends a script twice, and fails calls at once while their shard is down.
 package pipe
 
 import (
@@ -108,8 +108,8 @@ func (p *Pipe) Send(calls ...*Call) {
 	if len(calls) == 0 {
 		return
 	}
-	if p.single != nil {
-		p.single.enqueue(calls)
+	if s := p.Shard(calls[0].key); s != nil && (p.single != nil || len(calls) == 1) {
+		s.enqueue(calls)
 		return
 	}
 	byShard := make(map[*Shard][]*Call)
@@ -125,17 +125,14 @@ func (p *Pipe) Send(calls ...*Call) {
 	}
 }
 
-// SendAndWait is Send for a goroutine that will wait for the calls, whatever happens.
-// A lone call to an idle shard is then made by that goroutine itself.
-func (p *Pipe) SendAndWait(calls ...*Call) {
-	if len(calls) == 1 {
-		if s := p.Shard(calls[0].key); s != nil && s.sendIfIdle(calls[0]) {
-			return
-		}
-	}
-	p.Send(calls...)
-	for _, c := range calls {
-		c.Wait(nil)
+// SendRead is Send for one plain read, whose caller will wait for it until ctx ends.
+// If Redis is idle and near, the caller's own goroutine makes the read; see direct.go.
+func (p *Pipe) SendRead(ctx context.Context, c *Call) {
+	switch s := p.Shard(c.key); {
+	case s == nil:
+		c.fail(ErrDown)
+	case !s.readDirectly(ctx, c):
+		s.enqueue([]*Call{c})
 	}
 }
 

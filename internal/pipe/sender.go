@@ -22,16 +22,11 @@ import (
 // go-redis cannot be made to return on time. So when the silence is too long, the
 // watchdog fails the calls itself, and the sender is abandoned for a new one.
 type sender struct {
-	shard   *Shard
-	client  *redis.Client
-	timeout time.Duration
-	ctx     context.Context
-	cancel  context.CancelFunc
-	replace func() // called when the sender is abandoned
-
-	// These are reused from one exchange to the next.
-	commands []*command
-	lone     [1]*Call
+	shard    *Shard
+	exchange *exchange
+	timeout  time.Duration
+	cancel   context.CancelFunc
+	replace  func() // called when the sender is abandoned
 
 	lastHeard  atomic.Int64 // the last sign of life, or the start of the exchange
 	dialed     atomic.Bool  // this exchange has made a connection
@@ -47,8 +42,9 @@ type sender struct {
 type senderKey struct{}
 
 func (s *Shard) newSender(client *redis.Client, timeout time.Duration, replace func()) *sender {
-	w := &sender{shard: s, client: client, timeout: timeout, replace: replace}
-	w.ctx, w.cancel = context.WithCancel(context.WithValue(s.pipe.ctx, senderKey{}, w))
+	w := &sender{shard: s, timeout: timeout, replace: replace}
+	ctx, cancel := context.WithCancel(context.WithValue(s.pipe.ctx, senderKey{}, w))
+	w.exchange, w.cancel = newExchange(ctx, s, client, w), cancel
 	w.watchdog = time.AfterFunc(clock.Forever, w.checkSilence)
 	return w
 }
@@ -60,21 +56,20 @@ func (w *sender) close() {
 
 // send makes the calls and ends them. It reports false if the sender has been abandoned.
 func (w *sender) send(calls []*Call) bool {
-	x := exchange{calls: calls, commands: w.commands[:0], anchor: clock.Anchor{Local: clock.Now()}}
-	w.begin(calls, x.anchor.Local)
-	err := w.exchange(&x)
+	now := clock.Now()
+	w.begin(calls, now)
+	err := w.exchange.run(calls, now)
 	if w.takeCalls() == nil {
 		return false
 	}
 	if err != nil {
+		w.exchange.reset()
 		w.fail(calls, err)
 	} else {
 		replying := time.Duration(w.lastHeard.Load() - w.firstReply.Load())
 		w.shard.observe(len(calls), time.Duration(w.roundTrip.Load()), replying)
-		x.deliver()
+		w.exchange.deliver()
 	}
-	w.commands = x.commands
-	clear(w.commands) // their replies may be large
 	return true
 }
 
@@ -110,8 +105,7 @@ func (w *sender) fail(calls []*Call, err error) {
 	}
 }
 
-// checkSilence is the watchdog. It holds the lock while it fails the calls, so that
-// they have ended by the time that send returns.
+// checkSilence is the watchdog.
 func (w *sender) checkSilence() {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -3,7 +3,6 @@ package pipe
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,10 +41,11 @@ var (
 // closes it, once the link has repaired what the failure may have cost.
 type Shard struct {
 	pipe *Pipe
-	// Both are clones of the user's client, and share its pools. They differ in their
+	// These are clones of the user's client, and share its pools. They differ in their
 	// socket deadlines, by which a connection to a frozen server is given up.
 	strict  *redis.Client // for short exchanges: one timeout
 	lenient *redis.Client // for pipelines: maxReplyTimeouts
+	hasty   *redis.Client // for direct reads: directPatience
 
 	up     atomic.Bool
 	merges atomic.Bool
@@ -55,8 +55,8 @@ type Shard struct {
 	work    sync.Cond
 	queue   queue
 	sizer   sizer
-	onWire  int     // pipelines, not counting probes
-	spare   *sender // for a caller who finds the shard idle; nil while in use
+	onWire  int // pipelines and direct reads, but not probes
+	direct  direct
 	retired bool
 
 	timedOutAt    clock.Instant // when a timeout last took it down
@@ -67,6 +67,7 @@ func newShard(p *Pipe, client *redis.Client) *Shard {
 	s := &Shard{
 		pipe: p, sizer: sizer{maxCalls: maxPipelineCalls},
 		strict: client.WithTimeout(p.timeout), lenient: client.WithTimeout(maxReplyTimeouts * p.timeout),
+		hasty: client.WithTimeout(directPatience),
 	}
 	s.strict.AddHook(setupHook{})
 	s.lenient.AddHook(setupHook{})
@@ -147,9 +148,6 @@ func (s *Shard) retire() {
 	s.retired = true
 	s.up.Store(false)
 	s.work.Broadcast()
-	if s.spare != nil {
-		s.spare.close()
-	}
 	s.mu.Unlock()
 	s.Trip(ErrDown)
 }
@@ -166,8 +164,8 @@ func makeGroup(calls []*Call) {
 func (s *Shard) enqueue(calls []*Call) {
 	// A group ends with its last call, so one that spanned many pipelines would keep
 	// those who wait for its first calls waiting.
-	for chunk := range slices.Chunk(calls, maxPipelineCalls) {
-		makeGroup(chunk)
+	for i := 0; i < len(calls); i += maxPipelineCalls {
+		makeGroup(calls[i:min(i+maxPipelineCalls, len(calls))])
 	}
 	now := clock.Now()
 	s.mu.Lock()
@@ -182,38 +180,6 @@ func (s *Shard) enqueue(calls []*Call) {
 			c.fail(errBacklog)
 		}
 	}
-}
-
-// sendIfIdle makes the call in the caller's goroutine, which saves waking a sender
-// and being woken by it. It reports false if the shard has other work: the call
-// should then share a pipeline with that.
-func (s *Shard) sendIfIdle(c *Call) bool {
-	s.mu.Lock()
-	if !s.Up() || s.onWire > 0 || !s.queue.empty() {
-		s.mu.Unlock()
-		return false
-	}
-	w := s.spare
-	s.spare = nil
-	s.onWire++
-	s.mu.Unlock()
-
-	if w == nil {
-		w = s.newSender(s.strict, s.pipe.timeout, func() {})
-	}
-	w.lone[0] = c
-	reusable := w.send(w.lone[:])
-	w.lone[0] = nil
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.onWire--
-	if reusable && !s.retired {
-		s.spare = w
-	} else {
-		w.close()
-	}
-	return true
 }
 
 // serve sends pipelines until the shard is retired. Calls gather in the queue

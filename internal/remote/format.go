@@ -42,7 +42,7 @@ const (
 //
 // The checksum covers the fields before it and the data. With the time of birth
 // it also makes a header unique to its fill, which slides and leases rely on.
-func header(v Value, a clock.Anchor) string {
+func header(v Value, a clock.Anchor) []byte {
 	var flags int64
 	if v.Absent {
 		flags |= flagAbsent
@@ -58,10 +58,11 @@ func header(v Value, a clock.Anchor) string {
 		b = strconv.AppendInt(append(b, ' '), n, 10)
 	}
 	sum := checksum(b, v.Data)
-	return string(strconv.AppendUint(append(b, ' '), uint64(sum), 10))
+	return strconv.AppendUint(append(b, ' '), uint64(sum), 10)
 }
 
-// parse is the inverse of header.
+// parse is the inverse of header. The value's Data shares the memory of data. go-redis
+// reads each string into a buffer of its own, and gives that to its callers in the same way.
 func parse(head, data string, a clock.Anchor) (Value, error) {
 	rest, ok := strings.CutPrefix(head, formatVersion+" ")
 	var n [7]int64
@@ -75,10 +76,8 @@ func parse(head, data string, a clock.Anchor) (Value, error) {
 	if !ok || rest != "" {
 		return Value{}, errUnreadable
 	}
-	// A codec may keep or change the bytes that it is given, so they are a copy.
-	v := Value{Data: []byte(data)}
-	covered := unsafe.Slice(unsafe.StringData(head), strings.LastIndexByte(head, ' ')) // only read
-	if n[6] != int64(checksum(covered, v.Data)) {
+	v := Value{Data: bytesOf(data)}
+	if n[6] != int64(checksum(bytesOf(head[:strings.LastIndexByte(head, ' ')]), v.Data)) {
 		return Value{}, errUnreadable
 	}
 	v.Generation = n[0]
@@ -89,6 +88,8 @@ func parse(head, data string, a clock.Anchor) (Value, error) {
 	v.Absent, v.Lagging = n[5]&flagAbsent != 0, n[5]&flagLagging != 0
 	return v, nil
 }
+
+func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 

@@ -23,7 +23,7 @@ var values = map[string]Value{
 
 func TestValueComesBackFromItsHeader(t *testing.T) {
 	for name, want := range values {
-		if got, err := parse(header(want, anchor), string(want.Data), anchor); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := parse(string(header(want, anchor)), string(want.Data), anchor); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v; want %+v", name, got, err, want)
 		}
 	}
@@ -32,7 +32,7 @@ func TestValueComesBackFromItsHeader(t *testing.T) {
 func TestTimesAreReadOnTheReadersClock(t *testing.T) {
 	v := values["plain"]
 	tenSecondsLater := clock.Anchor{Local: clock.Instant(50 * time.Hour), Redis: anchor.Redis + 10_000_000}
-	got, err := parse(header(v, anchor), string(v.Data), tenSecondsLater)
+	got, err := parse(string(header(v, anchor)), string(v.Data), tenSecondsLater)
 	if left := got.Fresh.Sub(tenSecondsLater.Local); err != nil || left != 50*time.Second {
 		t.Errorf("fresh for %v more, %v", left, err)
 	}
@@ -61,7 +61,7 @@ func expectRefusal(t *testing.T, head, data string) {
 
 func TestDamageIsRefused(t *testing.T) {
 	for _, v := range values {
-		head, data := header(v, anchor), string(v.Data)
+		head, data := string(header(v, anchor)), string(v.Data)
 		for _, bad := range damaged(head) {
 			expectRefusal(t, bad, data)
 		}
@@ -85,7 +85,7 @@ func FuzzParse(f *testing.F) {
 	f.Add("", "")
 	f.Add("1 0 9223372036854775807 0 0 9223372036854775807 3", "data")
 	for _, v := range values {
-		f.Add(header(v, anchor), string(v.Data))
+		f.Add(string(header(v, anchor)), string(v.Data))
 	}
 	f.Fuzz(func(t *testing.T, head, data string) {
 		// The fuzzer would hardly ever get past the checksum by itself.

@@ -1,9 +1,9 @@
 package remote
 
 import (
+	"container/list"
 	"crypto/rand"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,11 +15,16 @@ import (
 
 // A lease is the right to fill a record.
 type lease struct {
+	key       string
 	holder    any           // "token generation", a string that is boxed once for all its calls
 	anchor    clock.Anchor  // when it was granted
 	roundTrip time.Duration // of the call that got it
 	newRecord bool          // it made the record, which so holds no other version
 	lagEnd    clock.Instant // until when a replica may lack the last write
+
+	// The renewer's lock guards these.
+	renewAt clock.Instant
+	place   *list.Element // nil unless it is being renewed
 }
 
 var (
@@ -34,9 +39,9 @@ func appendToken(b []byte) []byte {
 // NewToken returns a token that no other attempt, in any process, has.
 func NewToken() string { return string(appendToken(nil)) }
 
-func newLease(generation int64) *lease {
+func newLease(key string, generation int64) *lease {
 	var buf [64]byte
-	return &lease{holder: string(strconv.AppendInt(append(appendToken(buf[:0]), ' '), generation, 10))}
+	return &lease{key: key, holder: string(strconv.AppendInt(append(appendToken(buf[:0]), ' '), generation, 10))}
 }
 
 // Leased reports whether the attempt holds the lease, as far as it knows.
@@ -60,7 +65,7 @@ func (r *Record) BornAt(began clock.Instant) clock.Instant {
 // LeaseResult takes the reply.
 func (t *Tier[V]) Acquire(r *Record) *pipe.Call {
 	if t.mayAsk(r) {
-		r.lease = newLease(r.generation)
+		r.lease = newLease(r.name, r.generation)
 		r.call = t.lease.Call(r.name, r.lease.holder, r.rejected).Expecting(&t.valueSize)
 	}
 	return r.call
@@ -74,8 +79,8 @@ func (t *Tier[V]) Recheck(r *Record) *pipe.Call {
 	return r.call
 }
 
-// LeaseResult waits for the reply to Acquire or Recheck. Afterwards Leased says
-// whether the lease was won.
+// LeaseResult waits for the reply to Acquire, AcquireIfNew or Recheck. Leased then says
+// whether the lease was won. It is then renewed until it is ended.
 func (t *Tier[V]) LeaseResult(r *Record) ReadResult[V] {
 	asked := r.lease
 	if r.lease = nil; r.call == nil {
@@ -86,64 +91,39 @@ func (t *Tier[V]) LeaseResult(r *Record) ReadResult[V] {
 		return ReadResult[V]{}
 	}
 	found, anchor := ReadResult[V]{Answered: true}, r.call.Anchor()
-	list, isList := result.([]any)
-	switch reply := pipe.Reply(list); {
+	items, _ := result.([]any)
+	newRecord := result == int64(1)
+	switch reply := pipe.Reply(items); {
 	case reply.Text(0) == "value":
 		t.valueSize.Note(len(reply.Text(2)))
 		found.Entry = t.entryOf(r, reply.Text(1), reply.Text(2))
 	case reply.Text(0) == "held":
 		found.PeerLeaseEnd = anchor.Instant(clock.Stamp(reply.Int(1)))
-	case reply.Text(0) == "won" || !isList:
+	case reply.Text(0) == "won" || newRecord:
 		r.lease = asked
-		asked.anchor, asked.roundTrip, asked.newRecord = anchor, clock.Now().Sub(anchor.Local), !isList
+		asked.anchor, asked.roundTrip, asked.newRecord = anchor, clock.Now().Sub(anchor.Local), newRecord
 		asked.lagEnd = anchor.Instant(clock.Stamp(reply.Int(1)))
+		t.renewer.add(asked)
 	}
 	return found
 }
 
-// A Renewal keeps leases from running out. A renewal that fails or comes late does no
-// harm: it extends only a lease that is still the attempt's. The zero Renewal has none.
-type Renewal struct {
-	mu      sync.Mutex
-	records []Record
-	timer   *time.Timer
+// AcquireIfNew returns the call that takes the lease if there is no record at all.
+// LeaseResult takes the reply, and finds nothing in a record that is there.
+func (t *Tier[V]) AcquireIfNew(r *Record) *pipe.Call {
+	if t.mayAsk(r) {
+		r.lease = newLease(r.name, r.generation)
+		r.call = t.create.Call(r.name, r.lease.holder)
+	}
+	return r.call
 }
 
-// KeepLease has n renew r's lease, if it has one, three times in each LeaseTTL.
-func (t *Tier[V]) KeepLease(n *Renewal, r *Record) {
-	if !r.Leased() {
-		return
+// StopRenewing lets the lease run out, if the attempt has one. The calls that end a
+// lease do this themselves.
+func (t *Tier[V]) StopRenewing(r *Record) {
+	if r.Leased() {
+		t.renewer.remove(r.lease)
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.records = append(n.records, *r)
-	if n.timer == nil {
-		n.timer = time.AfterFunc(t.cfg.LeaseTTL/3, func() { t.renewAll(n) })
-	}
-}
-
-func (t *Tier[V]) renewAll(n *Renewal) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.timer == nil {
-		return
-	}
-	calls := make([]*pipe.Call, len(n.records))
-	for i, r := range n.records {
-		calls[i] = t.renew.Call(r.name, r.lease.holder).Urgent()
-	}
-	t.Send(calls...)
-	n.timer.Reset(t.cfg.LeaseTTL / 3)
-}
-
-// Stop ends the renewal of every lease.
-func (n *Renewal) Stop() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.timer != nil {
-		n.timer.Stop()
-	}
-	n.records, n.timer = nil, nil
 }
 
 // Fill returns the call that ends the lease and stores e, whose value is encoded in
@@ -152,6 +132,7 @@ func (t *Tier[V]) Fill(r *Record, e *local.Entry[V], data []byte, keep clock.Ins
 	if r.call = nil; !r.Leased() {
 		return nil
 	}
+	t.StopRenewing(r)
 	v := Value{
 		Generation: r.generation, Born: e.Born, Fresh: e.Fresh, Keep: keep, TTL: e.TTL,
 		Absent: e.Absent, Lagging: e.Lagging, Data: data,
@@ -179,6 +160,7 @@ func (t *Tier[V]) Release(r *Record, loadFailed bool) *pipe.Call {
 
 func (t *Tier[V]) endLease(r *Record, news wire.Kind, dropValue bool) *pipe.Call {
 	if r.call = nil; r.Leased() {
+		t.StopRenewing(r)
 		r.call = t.release.Call(r.name, r.lease.holder, t.cfg.Names.Message(news, r.ID()), dropValue).Urgent()
 	}
 	return r.call

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"bytes"
 	"strconv"
 	"strings"
 
@@ -33,6 +34,7 @@ func (r *Record) ForgetRejected() { r.rejected = "" }
 type ReadResult[V any] struct {
 	// Answered is false if Redis was not asked, or failed. A damaged record is only a miss.
 	Answered bool
+	NoRecord bool            // Read found no value of any generation, and no lease
 	Entry    *local.Entry[V] // nil if there is no value; it may be stale
 	// PeerLeaseEnd is when another attempt's lease runs out, or 0 if there is none.
 	PeerLeaseEnd clock.Instant
@@ -68,7 +70,10 @@ func (t *Tier[V]) ReadResult(r *Record) ReadResult[V] {
 		}
 		return ReadResult[V]{Answered: damaged}
 	}
-	return ReadResult[V]{Answered: true, Entry: t.entryOf(r, fields[0], fields[1]), PeerLeaseEnd: r.leaseEnd(fields[2])}
+	return ReadResult[V]{
+		Answered: true, NoRecord: fields == [3]string{},
+		Entry: t.entryOf(r, fields[0], fields[1]), PeerLeaseEnd: r.leaseEnd(fields[2]),
+	}
 }
 
 func (t *Tier[V]) entryOf(r *Record, header, data string) (e *local.Entry[V]) {
@@ -78,6 +83,9 @@ func (t *Tier[V]) entryOf(r *Record, header, data string) (e *local.Entry[V]) {
 	r.rejected = header
 	v, err := parse(header, data, r.call.Anchor())
 	if err == nil && v.Generation >= r.generation {
+		if t.cfg.Slides {
+			v.Data = bytes.Clone(v.Data) // a codec may change its input, and Slide needs it again
+		}
 		e, err = t.decode(v)
 	}
 	if err != nil {

@@ -9,6 +9,8 @@ import (
 var (
 	//go:embed common.lua
 	commonLua string
+	//go:embed create.lua
+	createLua string
 	//go:embed lease.lua
 	leaseLua string
 	//go:embed renew.lua
@@ -22,6 +24,7 @@ var (
 	//go:embed slide.lua
 	slideLua string
 
+	createScript  = pipe.NewScript(commonLua + createLua)
 	leaseScript   = pipe.NewScript(commonLua + leaseLua)
 	renewScript   = pipe.NewScript(commonLua + renewLua)
 	fillScript    = pipe.NewScript(commonLua + fillLua)

@@ -54,6 +54,7 @@ type Config[V any] struct {
 	Version    string
 	LeaseTTL   time.Duration
 	ReplicaLag time.Duration
+	Slides     bool // Slide may be called
 }
 
 // A Tier is one version of one cache's records.
@@ -66,7 +67,8 @@ type Tier[V any] struct {
 	fields    [3]any // that a read asks for: the header, the value and the lease
 	valueSize pipe.SizeEstimate
 
-	lease, renew, fill, release *pipe.BatchScript
+	create, lease, fill, release *pipe.BatchScript
+	renewer                      renewer
 
 	unreadable, unstorable atomic.Uint64
 	// Traffic decides how often these happen, so each is logged now and then.
@@ -80,8 +82,10 @@ func New[V any](cfg Config[V]) *Tier[V] {
 	return &Tier[V]{
 		cfg: cfg, prefix: prefix, fields: [3]any{header, value, "lease"},
 
+		renewer: renewer{pipe: cfg.Pipe, script: renewScript.Batched(leaseMs), every: cfg.LeaseTTL / 3},
+
+		create:  createScript.Batched(leaseMs),
 		lease:   leaseScript.Batched(header, value, leaseMs),
-		renew:   renewScript.Batched(leaseMs),
 		fill:    fillScript.Batched(header, value, channel, cfg.Names.Message(wire.Released, ""), len(prefix)+1),
 		release: releaseScript.Batched(header, value, channel),
 
@@ -132,8 +136,8 @@ func (t *Tier[V]) Timeout() time.Duration { return t.cfg.Pipe.Timeout() }
 // Send sends calls and returns at once.
 func (t *Tier[V]) Send(calls ...*pipe.Call) { t.cfg.Pipe.Send(calls...) }
 
-// SendAndWait sends calls and waits until they have ended.
-func (t *Tier[V]) SendAndWait(calls ...*pipe.Call) { t.cfg.Pipe.SendAndWait(calls...) }
+// SendRead sends the call from Read, for a caller who will wait for it until ctx ends.
+func (t *Tier[V]) SendRead(ctx context.Context, call *pipe.Call) { t.cfg.Pipe.SendRead(ctx, call) }
 
 // Failures counts the records that could not be read, and the values that could not be stored.
 func (t *Tier[V]) Failures() (unreadable, unstorable uint64) {

@@ -25,7 +25,7 @@ func (t *Tier[V]) Set(ctx context.Context, key Key, e *local.Entry[V], data []by
 	r, names := Record{Key: key}, t.cfg.Names
 	err = t.cfg.Topic.Write(ctx, []string{key.ID()}, func(id string) *pipe.Call {
 		r.generation = t.cfg.Topic.Generation()
-		r.lease = newLease(r.generation)
+		r.lease = newLease(r.name, r.generation)
 		r.call = writeScript.Call(r.name, names.Channel, names.Message(wire.Written, id),
 			r.lease.holder, milliseconds(t.cfg.LeaseTTL), milliseconds(t.cfg.ReplicaLag))
 		return r.call
