@@ -4,6 +4,9 @@ package miss
 
 import (
 	"context"
+	"runtime"
+	"slices"
+	"sync"
 
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/flight"
@@ -26,6 +29,7 @@ func (b *batch[K, V]) read() {
 		}
 	}
 	b.readRecords(context.Background(), b.attempts) // Redis answers or fails in time
+	b.each(reading, func(a *attempt[K, V]) { a.fail(errGoexit) }) // nothing else leaves a reply untaken here
 }
 
 // readRecords reads the attempts' records in one round trip. If ctx ends first,
@@ -46,7 +50,32 @@ func (r *Resolver[K, V]) readRecords(ctx context.Context, attempts []*attempt[K,
 		r.cfg.Remote.Send(calls...)
 	}
 
-	cancel := ctx.Done()
+	if len(attempts) < 2*minDecodePart {
+		r.takeReplies(attempts, ctx.Done())
+	} else {
+		r.takeRepliesInParts(slices.Clone(attempts), ctx.Done()) // the copy keeps a lone attempt's slice off the heap
+	}
+}
+
+// Decoding is most of the time of a large read, so it is spread over a few cores.
+const (
+	minDecodePart  = 32 // keys, which take much longer than starting a goroutine
+	maxDecodeParts = 4
+)
+
+// takeRepliesInParts waits for every part, so that the misses still share one load.
+func (r *Resolver[K, V]) takeRepliesInParts(attempts []*attempt[K, V], cancel <-chan struct{}) {
+	parts := min(len(attempts)/minDecodePart, runtime.GOMAXPROCS(0), maxDecodeParts)
+	size := (len(attempts) + parts - 1) / parts
+	var others sync.WaitGroup
+	defer others.Wait()
+	for part := range slices.Chunk(attempts[size:], size) {
+		others.Go(func() { r.takeReplies(part, cancel) })
+	}
+	r.takeReplies(attempts[:size], cancel)
+}
+
+func (r *Resolver[K, V]) takeReplies(attempts []*attempt[K, V], cancel <-chan struct{}) {
 	for i, a := range attempts {
 		// Decoding many values takes time too, even when all the replies are in.
 		if !a.record.Wait(cancel) || i > 0 && isClosed(cancel) {

@@ -67,11 +67,7 @@ func parse(head, data string, a clock.Anchor) (Value, error) {
 	rest, ok := strings.CutPrefix(head, formatVersion+" ")
 	var n [7]int64
 	for i := 0; ok && i < len(n); i++ {
-		var field string
-		var err error
-		field, rest, _ = strings.Cut(rest, " ")
-		n[i], err = strconv.ParseInt(field, 10, 64)
-		ok = err == nil && n[i] >= 0
+		n[i], rest, ok = cutNumber(rest)
 	}
 	if !ok || rest != "" {
 		return Value{}, errUnreadable
@@ -87,6 +83,21 @@ func parse(head, data string, a clock.Anchor) (Value, error) {
 	}
 	v.Absent, v.Lagging = n[5]&flagAbsent != 0, n[5]&flagLagging != 0
 	return v, nil
+}
+
+// cutNumber reads a decimal number, and the space after it if there is one. Every hit
+// parses seven of them, and strconv takes three times as long.
+func cutNumber(s string) (n int64, rest string, ok bool) {
+	const maxDigits = 18 // so that it cannot overflow
+	digits := 0
+	for ; digits < len(s) && s[digits] != ' '; digits++ {
+		digit := s[digits] - '0'
+		if digit > 9 || digits == maxDigits {
+			return 0, "", false
+		}
+		n = 10*n + int64(digit)
+	}
+	return n, s[min(digits+1, len(s)):], digits > 0
 }
 
 func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
