@@ -7,11 +7,12 @@ import (
 	"time"
 )
 
-// A Proxy relays TCP connections to one target and spoils them on demand. Its
-// methods may be called concurrently.
+// A Proxy relays connections to one target and spoils them on demand. Its methods
+// may be called concurrently.
 type Proxy struct {
-	target   string
-	listener net.Listener
+	dial     func(context.Context) (net.Conn, error) // connects to the target
+	backlog  int                                     // how many reads may wait in each direction of a connection
+	listener net.Listener                            // nil if the proxy is in memory
 	running  sync.WaitGroup
 
 	mu                sync.Mutex
@@ -29,10 +30,32 @@ func StartProxy(target string) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{target: target, listener: listener, relays: map[*relay]struct{}{}, thawed: make(chan struct{})}
-	close(p.thawed)
+	dialer := net.Dialer{Timeout: 5 * time.Second}
+	p := newProxy(func(ctx context.Context) (net.Conn, error) { return dialer.DialContext(ctx, "tcp", target) }, 1024)
+	p.listener = listener
 	p.running.Go(p.accept)
 	return p, nil
+}
+
+// NewMemoryProxy returns a proxy that uses no socket, and so works under
+// testing/synctest. It reaches its target with dial, and is reached with Dial.
+func NewMemoryProxy(dial func(context.Context) (net.Conn, error)) *Proxy {
+	// A net.Pipe has no buffer, so a longer backlog stands in for those of the sockets.
+	return newProxy(dial, 4096)
+}
+
+func newProxy(dial func(context.Context) (net.Conn, error), backlog int) *Proxy {
+	p := &Proxy{dial: dial, backlog: backlog, relays: map[*relay]struct{}{}, thawed: make(chan struct{})}
+	close(p.thawed)
+	return p
+}
+
+// Dial returns an in-memory connection through the proxy. As with one to its port,
+// the connection is made even during a Cut, and is then closed at once.
+func (p *Proxy) Dial(context.Context) (net.Conn, error) {
+	near, far := net.Pipe()
+	p.serve(far)
+	return near, nil
 }
 
 func (p *Proxy) accept() {
@@ -41,20 +64,24 @@ func (p *Proxy) accept() {
 		if err != nil {
 			return
 		}
-		r := &relay{proxy: p, client: client}
-		r.ctx, r.close = context.WithCancel(context.Background())
-		p.locked(func() {
-			if p.cut {
-				r.hangUp()
-				return
-			}
-			p.relays[r] = struct{}{}
-			p.running.Go(func() {
-				r.run()
-				p.locked(func() { delete(p.relays, r) })
-			})
-		})
+		p.serve(client)
 	}
+}
+
+func (p *Proxy) serve(client net.Conn) {
+	r := &relay{proxy: p, client: client}
+	r.ctx, r.close = context.WithCancel(context.Background())
+	p.locked(func() {
+		if p.cut {
+			r.hangUp()
+			return
+		}
+		p.relays[r] = struct{}{}
+		p.running.Go(func() {
+			r.run()
+			p.locked(func() { delete(p.relays, r) })
+		})
+	})
 }
 
 func (p *Proxy) locked(f func()) {
@@ -72,7 +99,7 @@ func (p *Proxy) frozen() bool {
 	}
 }
 
-// Addr returns the host and port to connect to.
+// Addr returns the host and port to connect to. A proxy in memory has none.
 func (p *Proxy) Addr() string { return p.listener.Addr().String() }
 
 // URL returns Addr as a Redis URL.
@@ -134,8 +161,10 @@ func (p *Proxy) SwallowSubscriptions() {
 }
 
 // Close ends all connections and waits for the proxy's goroutines.
-func (p *Proxy) Close() error {
-	err := p.listener.Close()
+func (p *Proxy) Close() (err error) {
+	if p.listener != nil {
+		err = p.listener.Close()
+	}
 	p.Cut()
 	p.running.Wait()
 	return err

@@ -37,13 +37,12 @@ func (r *relay) hangUp() {
 
 func (r *relay) run() {
 	defer r.hangUp()
-	dialer := net.Dialer{Timeout: 5 * time.Second}
-	server, err := dialer.DialContext(r.ctx, "tcp", r.proxy.target)
+	server, err := r.proxy.dial(r.ctx)
 	if err != nil {
 		return
 	}
 	// Reads go on while writes wait, so that delays do not add up.
-	requests, replies := make(chan chunk, 1024), make(chan chunk, 1024)
+	requests, replies := make(chan chunk, r.proxy.backlog), make(chan chunk, r.proxy.backlog)
 	var pumps sync.WaitGroup
 	pumps.Go(func() { r.read(r.client, requests, r.judgeRequest) })
 	pumps.Go(func() { r.write(server, requests) })

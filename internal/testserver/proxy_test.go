@@ -2,14 +2,18 @@ package testserver_test
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/levee/levee/internal/scratch"
 	"github.com/levee/levee/internal/testserver"
 )
 
@@ -44,7 +48,9 @@ func (c *rawConn) send(words ...string) {
 }
 
 func (c *rawConn) read(timeout time.Duration) (string, error) {
-	must(c.t, c.conn.SetReadDeadline(time.Now().Add(timeout)))
+	if err := c.conn.SetReadDeadline(time.Now().Add(timeout)); err != nil {
+		return "", err // a net.Pipe says here that its other end is closed
+	}
 	line, err := c.lines.ReadString('\n')
 	return strings.TrimSpace(line), err
 }
@@ -162,4 +168,35 @@ func TestSwallowedSubscriptionStaysSilentWhileALaterOneWorks(t *testing.T) {
 	publisher.expect(":2")
 	later.expect("hello")
 	old.expectSilence(moment)
+}
+
+func TestMemoryProxyWorksInVirtualTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		proxy := scratch.NewMemoryProxy(func(context.Context) (net.Conn, error) {
+			near, far := net.Pipe()
+			go func() { _, _ = io.Copy(far, far) }() // it echoes until the proxy hangs up
+			return near, nil
+		})
+		defer proxy.Close()
+		connect := func() *rawConn {
+			conn, err := proxy.Dial(t.Context())
+			must(t, err)
+			return &rawConn{t, conn, bufio.NewReader(conn)}
+		}
+
+		c := connect()
+		proxy.Delay(patience / 2)
+		c.send("late")
+		c.expectSilence(patience/2 - time.Nanosecond)
+		c.expect("late")
+
+		proxy.Cut()
+		c.expectClosed()
+		connect().expectClosed()
+
+		proxy.Heal()
+		c = connect()
+		c.send("again")
+		c.expect("again")
+	})
 }
