@@ -1,6 +1,7 @@
 package checker
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -14,7 +15,7 @@ import (
 
 var (
 	seedFlag    = flag.Uint64("seed", 0, "the seed of the traffic and the faults; 0 picks one")
-	opsFlag     = flag.Int("ops", 15_000, "the least number of operations")
+	opsFlag     = flag.Int("ops", 0, "the least number of operations; 0 is 15,000 on the real server and 8,000 in virtual time")
 	faultsFlag  = flag.Int("faults", 16, "the least number of faults")
 	rereadsFlag = flag.Int("rereads", 0, "how many times to repeat each Lookup that gets a value; these are mostly local hits")
 )
@@ -26,6 +27,14 @@ func TestMain(m *testing.M) {
 }
 
 func TestRandomFaults(t *testing.T) {
+	check(t, startRealServer(t), realPace, cmp.Or(*opsFlag, 15_000))
+}
+
+func TestRandomFaultsInVirtualTime(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T, redis *virtualServer) { check(t, redis, virtualPace, cmp.Or(*opsFlag, 8_000)) })
+}
+
+func check(t *testing.T, redis server, pace pace, ops int) {
 	if *faultsFlag < len(faultKinds) {
 		t.Fatalf("-faults is %d; it must be at least %d, one of each kind", *faultsFlag, len(faultKinds))
 	}
@@ -34,15 +43,15 @@ func TestRandomFaults(t *testing.T) {
 		seed = rand.Uint64()
 	}
 	// Not t.Log, which a run that hangs or crashes would never show.
-	fmt.Printf("checker: -seed=%d -ops=%d -faults=%d -rereads=%d\n", seed, *opsFlag, *faultsFlag, *rereadsFlag)
+	fmt.Printf("checker: -seed=%d -ops=%d -faults=%d -rereads=%d\n", seed, ops, *faultsFlag, *rereadsFlag)
 
-	h := record(t, seed, *opsFlag, *faultsFlag)
+	h := record(t, redis, pace, seed, ops, *faultsFlag)
 	v := judge(h)
 	t.Log(v.summary())
 	for _, report := range v.reports() {
 		t.Error(report)
 	}
-	for _, gap := range v.gaps(*opsFlag, *faultsFlag) {
+	for _, gap := range v.gaps(ops, *faultsFlag) {
 		t.Error("checked too little: ", gap)
 	}
 }

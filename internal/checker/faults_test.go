@@ -1,10 +1,7 @@
 package checker
 
 import (
-	"context"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -133,7 +130,7 @@ func (r *run) spoilLink(kind faultKind, p *process, lasts time.Duration) {
 	r.provoke(p)
 	r.hold(kind, p.id, start, lasts)
 	p.proxy.Heal()
-	p.proxy.Delay(0)
+	p.proxy.Delay(r.pace.roundTrip)
 	p.proxy.DelaySubscriptions(0)
 }
 
@@ -163,20 +160,19 @@ func (r *run) setMood(m mood) { r.db.locked(func() { r.db.mood = m }) }
 
 // restart loses everything, or else the writes of the time given.
 func (r *run) restart(kind faultKind, lost time.Duration) error {
-	ctx := context.Background()
 	if kind == snapshotRestart {
-		if err := r.redis.Client().Save(ctx).Err(); err != nil {
+		if err := r.redis.save(); err != nil {
 			return err
 		}
 		r.provoke(r.fleet[0])
 		time.Sleep(lost)
 	}
 	start := r.now()
-	if err := r.redis.Restart(ctx); err != nil {
+	if err := r.redis.restart(); err != nil {
 		return err
 	}
 	r.note(fault{span: span{start, r.now()}, kind: kind})
-	return os.RemoveAll(filepath.Join(r.redisDir, "dump.rdb"))
+	return nil
 }
 
 // replace closes a process and starts another, and waits until that has its share.

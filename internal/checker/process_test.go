@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/levee/levee"
-	"github.com/levee/levee/internal/testserver"
+	"github.com/levee/levee/internal/scratch"
 )
 
 // A process is one Store with its Origin and caches, behind a proxy of its own.
 type process struct {
 	id      int
-	proxy   *testserver.TCPProxy
+	proxy   *scratch.Proxy
 	store   *levee.Store
 	origin  *levee.Origin
 	caches  map[*setup]*levee.Cache[int, value]
@@ -30,8 +30,9 @@ type askedKey struct{}
 func (r *run) startProcess() *process {
 	p := &process{id: len(r.history.born) + 1, caches: map[*setup]*levee.Cache[int, value]{}}
 	r.history.born[p.id], r.history.pinned[p.id] = r.now(), p.id%2 == 1
-	p.proxy = testserver.Proxy(r.t, r.redis.Addr())
-	p.store, p.markers = r.openStore(p.proxy.URL())
+	p.proxy = r.redis.newProxy()
+	p.proxy.Delay(r.pace.roundTrip)
+	p.store, p.markers = r.openStore(p.proxy)
 
 	var err error
 	p.origin, err = levee.NewOrigin(levee.OriginConfig{
@@ -54,8 +55,8 @@ func (r *run) startProcess() *process {
 	return p
 }
 
-func (r *run) openStore(url string) (*levee.Store, *levee.Cache[int64, bool]) {
-	store, err := levee.OpenStore(url, levee.StoreConfig{Timeout: storeTimeout, LeaseTTL: leaseTTL})
+func (r *run) openStore(proxy *scratch.Proxy) (*levee.Store, *levee.Cache[int64, bool]) {
+	store, err := r.redis.openStore(proxy, levee.StoreConfig{Timeout: storeTimeout, LeaseTTL: leaseTTL})
 	r.must(err)
 	r.t.Cleanup(func() { _ = store.Close() }) // only a run that has failed leaves writes deferred
 	markers, err := levee.New(levee.Config[int64, bool]{
@@ -106,6 +107,10 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 // close may be called again.
 func (p *process) close() {
 	p.stopping.Store(true)
+	// A virtual clock stops for as long as a goroutine waits for a mutex, and Close may wait
+	// for one that is held across a call to Redis. So no reply must need time to arrive.
+	p.proxy.Delay(0)
+	time.Sleep(virtualPace.roundTrip)
 	for _, c := range p.caches {
 		if c != nil {
 			_ = c.Close()

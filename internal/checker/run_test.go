@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/levee/levee"
-	"github.com/levee/levee/internal/scratch"
-	"github.com/levee/levee/internal/testserver"
 )
 
 // A run is a fleet under traffic. The test's goroutine conducts it: only that one
@@ -19,11 +17,12 @@ import (
 type run struct {
 	t     *testing.T
 	seed  uint64
+	pace  pace
 	began time.Time
+	last  atomic.Int64 // the last reading of the clock
 	db    *database
 
-	redis     *scratch.Redis
-	redisDir  string
+	redis     server
 	fleet     []*process
 	announcer *levee.Cache[int64, bool] // writes the markers, from outside the fleet
 	marked    atomic.Int64              // the last marker written
@@ -37,16 +36,23 @@ type run struct {
 	history history
 }
 
-func (r *run) now() instant { return time.Since(r.began) }
+// now never returns the same instant twice. A virtual clock stands still while
+// goroutines run, and the rules need the order of what they did meanwhile.
+func (r *run) now() instant {
+	for {
+		last := r.last.Load()
+		if now := max(last, int64(time.Since(r.began))) + 1; r.last.CompareAndSwap(last, now) {
+			return instant(now)
+		}
+	}
+}
 
 // stream gives each party random numbers of its own, so that its choices depend on the seed alone.
 func (r *run) stream(n uint64) *rand.Rand { return rand.New(rand.NewPCG(r.seed, n)) }
 
 func (r *run) must(err error) {
 	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
+	must(r.t, err)
 }
 
 func (r *run) await(what string, done func() bool) {
@@ -69,20 +75,17 @@ func (r *run) finishes(what string, wait func()) {
 }
 
 // record runs a fleet for at least so many calls and faults, and returns its history.
-func record(t *testing.T, seed uint64, calls, faults int) *history {
-	r := &run{t: t, seed: seed, began: time.Now(), redis: testserver.Redis(t).Redis}
+func record(t *testing.T, redis server, pace pace, seed uint64, calls, faults int) *history {
+	r := &run{t: t, seed: seed, pace: pace, began: time.Now(), redis: redis}
 	r.db = newDatabase(r.now, r.stream(1))
 	r.history = history{born: map[int]instant{}, pinned: map[int]bool{}}
-	config, err := r.redis.Client().ConfigGet(t.Context(), "dir").Result()
-	r.must(err)
-	r.redisDir = config["dir"]
 
 	watching, stopWatching := context.WithCancel(t.Context())
 	defer stopWatching()
 	var watcher sync.WaitGroup
 	watcher.Go(func() { r.watchForStalls(watching) })
 
-	_, r.announcer = r.openStore(r.redis.URL())
+	_, r.announcer = r.openStore(r.redis.newProxy())
 	for range processes {
 		r.fleet = append(r.fleet, r.startProcess())
 	}
@@ -113,10 +116,10 @@ func record(t *testing.T, seed uint64, calls, faults int) *history {
 // many calls. Wrong values that the last episode left behind are read here.
 func (r *run) calm(calls int) {
 	r.barrier()
-	calls = max(calls, int(r.calls.Load())+600)
+	calls = max(calls, int(r.calls.Load())+r.pace.calmCalls)
 	for n := 0; n < 3 || int(r.calls.Load()) < calls; n++ {
 		r.measure()
-		time.Sleep(30 * ms)
+		time.Sleep(max(30*ms, r.pace.period))
 		r.barrier()
 	}
 }

@@ -16,7 +16,7 @@ func (r *run) startTraffic(p *process) {
 		p.workers.Go(func() {
 			for !p.stopping.Load() {
 				r.operate(p, random)
-				time.Sleep(between(random, 0, 2*ms))
+				time.Sleep(r.pace.pause(r.now(), random))
 			}
 		})
 	}

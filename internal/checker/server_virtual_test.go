@@ -1,0 +1,201 @@
+package checker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"runtime/debug"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	miniserver "github.com/alicebob/miniredis/v2/server"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/levee/levee"
+	"github.com/levee/levee/internal/scratch"
+)
+
+// expiryTick is how often miniredis is told that time has passed, and so how early
+// or late a key can expire. Each tick visits every key.
+const expiryTick = 50 * ms
+
+// A virtualServer is miniredis inside a synctest bubble, reached with no socket.
+type virtualServer struct {
+	t      *testing.T
+	front  *scratch.Proxy // every connection passes it, so it can freeze or cut them all
+	client *redis.Client
+
+	mu       sync.Mutex
+	redis    *miniredis.Miniredis
+	starts   int
+	snapshot []savedKey
+}
+
+// A savedKey has a value in one of text, fields and items.
+type savedKey struct {
+	name, text string
+	fields     []string // names and values in turn
+	items      []string
+	expires    time.Time // zero for never
+}
+
+// inVirtualTime runs test in a bubble, with a server of its own.
+func inVirtualTime(t *testing.T, test func(*testing.T, *virtualServer)) {
+	// miniredis builds a Lua VM for each script, and collecting them would take most of the time.
+	defer debug.SetGCPercent(debug.SetGCPercent(400))
+	synctest.Test(t, func(t *testing.T) {
+		s := &virtualServer{t: t}
+		s.front = scratch.NewMemoryProxy(func(context.Context) (net.Conn, error) { return s.current().Dial() })
+		t.Cleanup(func() {
+			_ = s.front.Close() // only a listener can fail to close
+			s.current().Close()
+			// The clock stops when the test returns, so goroutines that notice a Close
+			// only after a sleep must be given their time. The bubble fails any that is left.
+			time.Sleep(patience)
+		})
+		must(t, s.start())
+		s.client = s.newClient(s.front)
+		go func() {
+			for sleep(t.Context(), expiryTick) {
+				s.current().FastForward(expiryTick)
+			}
+		}()
+		test(t, s)
+	})
+}
+
+func (s *virtualServer) current() *miniredis.Miniredis {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.redis
+}
+
+// start puts a new miniredis in place. Like a real server after a restart, it has a
+// new run_id, no scripts, and the keys of the snapshot that have not expired.
+func (s *virtualServer) start() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.starts++
+	s.redis = miniredis.NewMiniRedis()
+	conn, err := s.redis.Dial() // until the first connection, there is no server to hook
+	if err != nil {
+		return err
+	}
+	info := fmt.Sprintf("run_id:%040x\r\n", s.starts)
+	s.redis.Server().SetPreHook(func(peer *miniserver.Peer, command string, _ ...string) (answered bool) {
+		if command == "INFO" {
+			peer.WriteBulk(info)
+		}
+		return command == "INFO"
+	})
+	for _, key := range s.snapshot {
+		err = errors.Join(err, key.restore(s.redis))
+	}
+	s.snapshot = nil
+	return errors.Join(err, conn.Close())
+}
+
+func (s *virtualServer) newProxy() *scratch.Proxy {
+	proxy := scratch.NewMemoryProxy(s.front.Dial)
+	s.t.Cleanup(func() { _ = proxy.Close() })
+	return proxy
+}
+
+// newClient has the settings that OpenStore would give it.
+func (s *virtualServer) newClient(proxy *scratch.Proxy) *redis.Client {
+	client := redis.NewClient(&redis.Options{
+		// Nothing connects to this address. A name would be looked up, outside the bubble.
+		Addr:       "127.0.0.1:1",
+		Dialer:     func(ctx context.Context, _, _ string) (net.Conn, error) { return proxy.Dial(ctx) },
+		MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true,
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	})
+	s.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func (s *virtualServer) openStore(proxy *scratch.Proxy, cfg levee.StoreConfig) (*levee.Store, error) {
+	return levee.NewStore(s.newClient(proxy), cfg)
+}
+
+func (s *virtualServer) Client() *redis.Client { return s.client }
+
+func (s *virtualServer) Freeze() error {
+	s.front.Freeze()
+	return nil
+}
+
+func (s *virtualServer) Thaw() error {
+	s.front.Heal()
+	return nil
+}
+
+func (s *virtualServer) restart() error {
+	s.front.Cut()
+	defer s.front.Heal()
+	time.Sleep(20 * ms)
+	s.current().Close()
+	return s.start()
+}
+
+func (s *virtualServer) save() error {
+	// With the server frozen and idle, the keys are all of one moment.
+	s.front.Freeze()
+	defer s.front.Heal()
+	synctest.Wait()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range s.redis.Keys() {
+		key, err := saveKey(s.redis, name)
+		if err != nil {
+			return err
+		}
+		s.snapshot = append(s.snapshot, key)
+	}
+	return nil
+}
+
+func saveKey(m *miniredis.Miniredis, name string) (key savedKey, err error) {
+	key.name = name
+	if ttl := m.TTL(name); ttl > 0 {
+		key.expires = time.Now().Add(ttl)
+	}
+	switch kind := m.Type(name); kind {
+	case "string":
+		key.text, err = m.Get(name)
+	case "list":
+		key.items, err = m.List(name)
+	case "hash":
+		var fields []string
+		fields, err = m.HKeys(name)
+		for _, field := range fields {
+			key.fields = append(key.fields, field, m.HGet(name, field))
+		}
+	default:
+		err = fmt.Errorf("a snapshot cannot hold %s, which is a %s", name, kind)
+	}
+	return key, err
+}
+
+func (k savedKey) restore(m *miniredis.Miniredis) (err error) {
+	switch {
+	case !k.expires.IsZero() && !k.expires.After(time.Now()):
+		return nil
+	case k.fields != nil:
+		m.HSet(k.name, k.fields...)
+	case k.items != nil:
+		_, err = m.Push(k.name, k.items...)
+	default:
+		err = m.Set(k.name, k.text)
+	}
+	if !k.expires.IsZero() {
+		m.SetTTL(k.name, time.Until(k.expires))
+	}
+	return err
+}
