@@ -46,7 +46,7 @@ func check(t *testing.T, redis server, pace pace, ops int) {
 	fmt.Printf("checker: -seed=%d -ops=%d -faults=%d -rereads=%d\n", seed, ops, *faultsFlag, *rereadsFlag)
 
 	h := record(t, redis, pace, seed, ops, *faultsFlag)
-	v := judge(h)
+	v := judge(h, allowed)
 	t.Log(v.summary())
 	for _, report := range v.reports() {
 		t.Error(report)

@@ -41,6 +41,7 @@ type call struct {
 	span
 	process  int
 	method   string
+	nested   bool    // a loader made it, with the context that it was given
 	deadline instant // when its context was to end
 	ctxErr   error   // the context's, once the call had returned
 }
@@ -87,10 +88,12 @@ type version struct {
 	write     *write
 }
 
-// A load is one call of a loader.
+// A load is one call of a loader. Its span is the time for which it used the database.
 type load struct {
 	span
 	id, process int
+	caller      *call   // that started it, if any
+	entered     instant // when its loader was called; a nested read comes between this and start
 	asked       instant // its flight, and so its lease, began after this; 0 if no call started it
 	deadline    instant // the origin's Timeout
 	relinks     uint64  // of its process, once it had begun

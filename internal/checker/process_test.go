@@ -24,8 +24,8 @@ type process struct {
 	workers  sync.WaitGroup
 }
 
-// askedKey is the context key of the time at which a call began.
-type askedKey struct{}
+// callKey is the context key of the call that a context belongs to.
+type callKey struct{}
 
 func (r *run) startProcess() *process {
 	p := &process{id: len(r.history.born) + 1, caches: map[*setup]*levee.Cache[int, value]{}}
@@ -70,8 +70,14 @@ func (r *run) openStore(proxy *scratch.Proxy) (*levee.Store, *levee.Cache[int64,
 
 func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 	loadMany := func(ctx context.Context, keys []int) (map[int]value, error) {
-		l := &load{process: p.id, cache: s, relinks: p.store.Stats().Relinks}
-		l.asked, _ = ctx.Value(askedKey{}).(instant)
+		l := &load{process: p.id, cache: s, entered: r.now()}
+		if l.caller, _ = ctx.Value(callKey{}).(*call); l.caller != nil {
+			l.asked = l.caller.start
+		}
+		if s.nests {
+			r.readNested(ctx, p, keys[0])
+		}
+		l.relinks = p.store.Stats().Relinks
 		deadline, _ := ctx.Deadline()
 		l.deadline = deadline.Sub(r.began)
 		return r.db.load(ctx, l, keys)
@@ -80,7 +86,7 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 		Name: s.name, Store: p.store, Origin: p.origin, LocalSize: s.localSize,
 		TTL: s.ttl, StaleWhileRevalidate: s.revalidate, StaleIfError: s.ifError, SlideUpTo: s.slideUpTo,
 		LoadContext: func(load, caller context.Context) context.Context {
-			return context.WithValue(load, askedKey{}, caller.Value(askedKey{}))
+			return context.WithValue(load, callKey{}, caller.Value(callKey{}))
 		},
 	}
 	if s.batches {

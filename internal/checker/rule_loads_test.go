@@ -124,11 +124,18 @@ func (v *verdict) judgeBudget() {
 		}
 		v.checks[budget]++
 		v.countIf(fullBudget, len(running) == fleetMaxLoads)
-		if len(running) <= fleetMaxLoads {
-			continue
-		}
+		v.countIf(nestedLoad, l.caller != nil && l.caller.nested)
+		excess := len(running) - fleetMaxLoads
 		// A newcomer runs one load beyond the shares if it, or another, is slow to reach Redis.
-		if len(running) == fleetMaxLoads+1 && v.during(func(f fault) bool { return f.start < l.start && l.start < f.end }, replacement) {
+		if excess > 0 && v.during(func(f fault) bool { return f.start < l.start && l.start < f.end }, replacement) {
+			excess--
+		}
+		for _, other := range running {
+			if excess > 0 && v.isAbandoned(other, l.start) && v.allows(abandonedNestedLoad) {
+				excess--
+			}
+		}
+		if excess <= 0 {
 			continue
 		}
 		var events []event

@@ -47,7 +47,7 @@ func (s *story) write(process, start, end int) *write {
 // load sees the last version that the story has so far.
 func (s *story) load(process, start, end int) *load {
 	l := &load{
-		span: millis(start, end), id: len(s.loads) + 1, process: process, asked: instant(start) * ms, deadline: never,
+		span: millis(start, end), id: len(s.loads) + 1, process: process, entered: instant(start) * ms, asked: instant(start) * ms, deadline: never,
 		cache: s.at.cache, saw: map[int]int{0: len(s.versions[s.at]) - 1},
 	}
 	s.loads = append(s.loads, l)
@@ -207,11 +207,11 @@ func TestRulesRejectBadHistories(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			s := newStory()
 			excuse := test.tell(s)
-			if v := judge(&s.history); !maps.Equal(v.broken, map[rule]int{test.breaks: 1}) {
+			if v := judge(&s.history, allowed); !maps.Equal(v.broken, map[rule]int{test.breaks: 1}) {
 				t.Errorf("broken: %v, want only %q\n%s", v.broken, test.breaks, strings.Join(v.reports(), "\n"))
 			}
 			excuse()
-			for _, report := range judge(&s.history).reports() {
+			for _, report := range judge(&s.history, allowed).reports() {
 				t.Error("in spite of the excuse, ", report)
 			}
 		})
@@ -223,8 +223,49 @@ func TestRulesRejectBadHistories(t *testing.T) {
 	}
 }
 
+// Each story breaks one rule, unless the allowance is in force. Once it has been
+// moved out of the allowance's reach, it breaks the rule in any case.
+var allowanceStories = []struct {
+	needs  allowance
+	breaks rule
+	tell   func(s *story) (moveOutOfReach func())
+}{
+	{abandonedNestedLoad, budget, func(s *story) func() {
+		for process := range fleetMaxLoads + 1 {
+			s.load(process, 10+process, 50)
+		}
+		r := s.read(1, 11, nil, levee.ErrOverloaded)
+		r.nested = true
+		return func() { r.end = 40 * ms } // the loader still waits
+	}},
+}
+
+func TestAllowancesAreNeededAndNarrow(t *testing.T) {
+	untold := maps.Clone(allowed)
+	for _, test := range allowanceStories {
+		delete(untold, test.needs)
+		t.Run(string(test.needs), func(t *testing.T) {
+			s := newStory()
+			moveOutOfReach := test.tell(s)
+			expect := func(when string, allowed map[allowance]bool, want map[rule]int) {
+				if v := judge(&s.history, allowed); !maps.Equal(v.broken, want) {
+					t.Errorf("broken %s: %v, want %v\n%s", when, v.broken, want, strings.Join(v.reports(), "\n"))
+				}
+			}
+			only, broken := map[allowance]bool{test.needs: true}, map[rule]int{test.breaks: 1}
+			expect("without the allowance", nil, broken)
+			expect("with it", only, nil)
+			moveOutOfReach()
+			expect("out of its reach", only, broken)
+		})
+	}
+	for a := range untold {
+		t.Errorf("no story needs %q", a)
+	}
+}
+
 func TestAnEmptyRunChecksTooLittle(t *testing.T) {
-	gaps := judge(&newStory().history).gaps(1, 1)
+	gaps := judge(&newStory().history, allowed).gaps(1, 1)
 	if want := 2 + len(faultKinds) + len(least); len(gaps) != want {
 		t.Errorf("%d gaps, want %d: %q", len(gaps), want, gaps)
 	}

@@ -32,7 +32,8 @@ type setup struct {
 	localSize int
 	batches   bool
 	filter    bool
-	pins      int // the keys below this, in the processes that pin
+	nests     bool // its loader first reads the same key of the first cache
+	pins      int  // the keys below this, in the processes that pin
 }
 
 // Short TTLs put values at every stage of their life. Long ones let a wrong value
@@ -45,6 +46,7 @@ var setups = []*setup{
 	{name: "pins", keys: 12, ttl: 400 * ms, pins: 3},
 	{name: "sliding", keys: 16, ttl: 200 * ms, slideUpTo: 700 * ms, ifError: 200 * ms},
 	{name: "remote", keys: 30, ttl: 5 * time.Second, revalidate: time.Second, localSize: levee.Off},
+	{name: "nested", keys: 40, ttl: 300 * ms, nests: true},
 }
 
 // freshFor is the greatest age of a value that is not stale.

@@ -68,10 +68,14 @@ func (r *run) operate(p *process, random *rand.Rand) {
 
 // begin starts a call whose context ends after limit, by a cancellation or a deadline.
 func (r *run) begin(p *process, limit time.Duration, cancels bool) (_ context.Context, _ *call, done func()) {
+	return r.beginIn(context.Background(), p, limit, cancels)
+}
+
+func (r *run) beginIn(ctx context.Context, p *process, limit time.Duration, cancels bool) (_ context.Context, _ *call, done func()) {
 	r.calls.Add(1)
 	c := &call{span: span{start: r.now()}, process: p.id}
 	c.deadline = c.start + limit
-	ctx := context.WithValue(context.Background(), askedKey{}, c.start)
+	ctx = context.WithValue(ctx, callKey{}, c)
 	if !cancels {
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		return ctx, c, cancel
@@ -105,6 +109,26 @@ func (r *run) get(ctx context.Context, p *process, c *call, at cell) {
 	v, err := p.caches[at.cache].Get(ctx, at.key)
 	r.end(ctx, c, "Get")
 	r.record(read{call: c, cell: at, value: v, err: err})
+}
+
+// readNested is the read that a loader makes of another cache on the same Origin.
+// For one key in eight, the loader is too impatient to wait for a load.
+func (r *run) readNested(ctx context.Context, p *process, key int) {
+	limit := 200 * ms
+	if key%8 == 7 {
+		limit = ms
+	}
+	ctx, c, done := r.beginIn(ctx, p, limit, false)
+	defer done()
+	c.nested = true
+	// These keys are seldom read, so they are often to be loaded.
+	at := cell{setups[0], setups[0].keys/2 + key}
+	result, err := p.caches[at.cache].Lookup(ctx, at.key)
+	r.end(ctx, c, "a loader's Lookup")
+	if closing := p.stopping.Load() && errors.Is(err, levee.ErrClosed); closing {
+		err, c.ctxErr = context.Canceled, context.Canceled // Close is about to cancel the loader too
+	}
+	r.record(read{c, at, result.Value, err, result.Source, result.Stale})
 }
 
 func (r *run) getMany(ctx context.Context, p *process, c *call, s *setup, keys []int) {

@@ -36,6 +36,7 @@ const (
 const (
 	renewedLease   rule = "1 ... of a load that outlasts LeaseTTL"
 	fullBudget     rule = "2 ... with every permit taken"
+	nestedLoad     rule = "2 ... of a load that a loader asked for"
 	deferredWrite  rule = "4 ... that was deferred"
 	undoneWrite    rule = "4 ... that a snapshot may have undone"
 	staleAge       rule = "5 ... of a stale copy"
@@ -45,7 +46,7 @@ const (
 
 // least is how many checks of each kind a run must make.
 var least = map[rule]int{
-	oneLoad: 20, renewedLease: 1, oneLoadHere: 20, twoLoads: 500, budget: 500, fullBudget: 1,
+	oneLoad: 20, renewedLease: 1, oneLoadHere: 20, twoLoads: 500, budget: 500, fullBudget: 1, nestedLoad: 10,
 	staleFill: 10, realValue: 5000,
 	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, undoneWrite: 1,
 	boundedAge: 2000, staleAge: 20, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
@@ -55,15 +56,28 @@ var least = map[rule]int{
 // A verdict is what the rules made of a history.
 type verdict struct {
 	*history
-	loadsOf map[cell][]*load // in order of start
+	loadsOf     map[cell][]*load // in order of start
+	nestedReads map[cell][]*read
+
+	allowed map[allowance]bool
+	excused map[allowance]int
 
 	checks map[rule]int
 	broken map[rule]int
 	shown  map[rule][]string
 }
 
-func judge(h *history) *verdict {
-	v := &verdict{history: h, loadsOf: map[cell][]*load{}, checks: map[rule]int{}, broken: map[rule]int{}, shown: map[rule][]string{}}
+func judge(h *history, allowed map[allowance]bool) *verdict {
+	v := &verdict{
+		history: h, loadsOf: map[cell][]*load{}, nestedReads: map[cell][]*read{},
+		allowed: allowed, excused: map[allowance]int{},
+		checks: map[rule]int{}, broken: map[rule]int{}, shown: map[rule][]string{},
+	}
+	for i := range h.reads {
+		if r := &h.reads[i]; r.nested {
+			v.nestedReads[r.cell] = append(v.nestedReads[r.cell], r)
+		}
+	}
 	for _, l := range h.loads {
 		for key := range l.saw {
 			v.loadsOf[cell{l.cache, key}] = append(v.loadsOf[cell{l.cache, key}], l)
@@ -155,6 +169,7 @@ func (v *verdict) summary() string {
 	fmt.Fprintf(&b, "%d operations (%d keys read, %d writes), %d loads, %d barriers, %v stalled\n%d faults: %v\n",
 		v.calls, len(v.reads), len(v.writes), len(v.loads), len(v.barriers), v.stalled(span{0, never}).Round(ms),
 		len(v.faults), v.faultsByKind())
+	fmt.Fprintf(&b, "allowances used: %v\n", v.excused)
 	fmt.Fprintf(&b, "%-40s %9s %7s", "rule", "checks", "broken")
 	for _, r := range slices.Sorted(maps.Keys(least)) {
 		fmt.Fprintf(&b, "\n%-40s %9d %7d", r, v.checks[r], v.broken[r])
