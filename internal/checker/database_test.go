@@ -47,7 +47,17 @@ func (d *database) exists(s *setup) bool {
 	if s.filter {
 		return d.random.IntN(2) == 0
 	}
-	return d.random.IntN(8) != 0
+	// A not-found names no load, so nobody could tell whether the replica was behind.
+	return s.replica || d.random.IntN(8) != 0
+}
+
+// visible is the version of a row that a load which begins at t sees.
+func (d *database) visible(c cell, t instant) int {
+	n := len(d.versions[c]) - 1
+	for c.cache.replica && n > 0 && d.versions[c][n].committed > t-replicaDelay {
+		n--
+	}
+	return n
 }
 
 func (d *database) locked(f func()) {
@@ -88,8 +98,8 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 		d.loads = append(d.loads, l)
 		l.id, l.start, l.saw = len(d.loads), d.now(), make(map[int]int)
 		for _, key := range keys {
-			versions := d.versions[cell{l.cache, key}]
-			if l.saw[key] = len(versions) - 1; versions[l.saw[key]].exists {
+			at := cell{l.cache, key}
+			if l.saw[key] = d.visible(at, l.start); d.versions[at][l.saw[key]].exists {
 				values[key] = value{l.cache.name, key, l.saw[key], l.id}
 			}
 		}

@@ -89,6 +89,9 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 			return context.WithValue(load, callKey{}, caller.Value(callKey{}))
 		},
 	}
+	if s.replica {
+		cfg.ReplicaLag = replicaLag
+	}
 	if s.batches {
 		cfg.LoadMany, cfg.MaxBatch = loadMany, 6
 	} else {

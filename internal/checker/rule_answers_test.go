@@ -42,9 +42,10 @@ func (v *verdict) judgeAnswers() {
 			continue
 		}
 		v.countBinding(r, n, raced[r.cell][n])
-		v.judgeVersion(r, n)
+		returnedBefore := r.start > delivered[delivery{r.value.Load, r.key, r.process}]
+		v.judgeVersion(r, n, returnedBefore)
 		if r.err == nil {
-			v.judgeAge(r, r.start > delivered[delivery{r.value.Load, r.key, r.process}])
+			v.judgeAge(r, returnedBefore)
 		} else {
 			v.judgeAgeOfNotFound(r)
 		}
@@ -138,6 +139,7 @@ func (v *verdict) countBinding(r *read, n int, raced bool) {
 	if by := v.binding(version.write, r); by != "" {
 		v.checks[by]++
 		v.countIf(staleFill, raced)
+		v.countLag(r, n)
 		v.countIf(noFalseMiss, r.cache.filter && version.exists)
 		v.countIf(deferredWrite, version.write.err != nil)
 		v.countIf(undoneWrite, v.during(func(f fault) bool { return f.end < r.start && v.undoes(f, version.write) }, snapshotRestart))
@@ -145,7 +147,7 @@ func (v *verdict) countBinding(r *read, n int, raced bool) {
 }
 
 // judgeVersion looks for a write after version n that r had to see.
-func (v *verdict) judgeVersion(r *read, n int) {
+func (v *verdict) judgeVersion(r *read, n int, returnedBefore bool) {
 	versions := v.versions[r.cell]
 	for later := n + 1; later < len(versions) && versions[later].committed < r.start; later++ {
 		w := versions[later].write
@@ -164,7 +166,13 @@ func (v *verdict) judgeVersion(r *read, n int) {
 			by = noFalseMiss
 		case r.err == nil && r.value.Load != 0:
 			l := v.loads[r.value.Load-1]
-			if events = append(events, l.event()); l.end > w.start {
+			events = append(events, l.event())
+			if v.lagged(l, r.cell, later) {
+				if v.mayLag(r, l, w, returnedBefore) {
+					continue
+				}
+				by = lagEnds
+			} else if l.end > w.start {
 				by = staleFill
 			}
 		case versions[n].write != nil:
@@ -177,7 +185,6 @@ func (v *verdict) judgeVersion(r *read, n int) {
 
 // judgeAge applies promise 5 to a value. Age runs from the latest time at which it
 // can have been born to the start of the read, so a slow machine adds nothing.
-// If the process had already returned the value, r cannot have waited for its load.
 func (v *verdict) judgeAge(r *read, returnedBefore bool) {
 	var born event
 	if r.value.Load == 0 {
@@ -186,7 +193,7 @@ func (v *verdict) judgeAge(r *read, returnedBefore bool) {
 	} else {
 		l := v.loads[r.value.Load-1]
 		born = l.event()
-		if l.process == r.process && !returnedBefore && (r.source == levee.FromOrigin || r.source == 0) {
+		if mayHaveWaited(r, l, returnedBefore) {
 			return
 		}
 	}

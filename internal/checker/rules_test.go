@@ -54,6 +54,15 @@ func (s *story) load(process, start, end int) *load {
 	return l
 }
 
+// laggingLoad tells of a write at 20 that has settled by 31, and of a load at 40 that misses it.
+func (s *story) laggingLoad(method string) *load {
+	s.at.cache.replica = true
+	l := s.load(2, 40, 41)
+	s.write(1, 20, 21).method = method
+	s.barrier(30, 0)
+	return l
+}
+
 // read takes a millisecond, and returns l's value from the local tier, or else err.
 func (s *story) read(process, start int, l *load, err error) *read {
 	r := read{call: &call{span: millis(start, start+1), process: process, method: "Lookup", deadline: instant(start+1) * ms}, cell: s.at, err: err}
@@ -197,6 +206,18 @@ var stories = []struct {
 	{"a queue passes its limit", boundedSize, func(s *story) func() {
 		s.gauges = []gauge{{name: "loads waiting", value: 13, limit: 12}}
 		return func() { s.gauges[0].value-- }
+	}},
+	{"a replica's old row outlives the lag", lagEnds, func(s *story) func() {
+		l := s.laggingLoad("Invalidate")
+		r := s.read(2, 400, l, nil)
+		return func() { r.span = millis(300, 301) }
+	}},
+	{"a restart loses the note of a lag for good", lagEnds, func(s *story) func() {
+		l := s.laggingLoad("Invalidate")
+		s.fault(emptyRestart, 0, 33, 35)
+		s.barrier(200, 0)
+		r := s.read(2, 600, l, nil)
+		return func() { r.span = millis(400, 401) }
 	}},
 }
 

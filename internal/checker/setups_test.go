@@ -16,6 +16,10 @@ const (
 	leaseTTL     = 1200 * time.Millisecond
 	loadTimeout  = 2200 * time.Millisecond
 
+	// The model replica shows a version replicaDelay after its commit.
+	replicaDelay = 200 * time.Millisecond
+	replicaLag   = 300 * time.Millisecond
+
 	// patience bounds each wait for something that must happen. Only a hang reaches it.
 	patience = time.Minute
 
@@ -32,6 +36,7 @@ type setup struct {
 	localSize int
 	batches   bool
 	filter    bool
+	replica   bool // its loader reads the replica, and its rows always exist
 	nests     bool // its loader first reads the same key of the first cache
 	pins      int  // the keys below this, in the processes that pin
 }
@@ -47,7 +52,10 @@ var setups = []*setup{
 	{name: "sliding", keys: 16, ttl: 200 * ms, slideUpTo: 700 * ms, ifError: 200 * ms},
 	{name: "remote", keys: 30, ttl: 5 * time.Second, revalidate: time.Second, localSize: levee.Off},
 	{name: "nested", keys: 40, ttl: 300 * ms, nests: true},
+	replicated,
 }
+
+var replicated = &setup{name: "replica", keys: 60, ttl: 20 * time.Second, replica: true}
 
 // freshFor is the greatest age of a value that is not stale.
 func (s *setup) freshFor() time.Duration { return max(s.ttl, s.slideUpTo) }

@@ -18,6 +18,7 @@ const (
 	twoLoads     rule = "1 two loads at most"
 	budget       rule = "2 budget"
 	staleFill    rule = "3 no stale fill"
+	lagEnds      rule = "3 replica lag ends"
 	realValue    rule = "3 real value"
 	ownWrite     rule = "4 own write"
 	heardWrite   rule = "4 heard write"
@@ -47,7 +48,7 @@ const (
 // least is how many checks of each kind a run must make.
 var least = map[rule]int{
 	oneLoad: 20, renewedLease: 1, oneLoadHere: 20, twoLoads: 500, budget: 500, fullBudget: 1, nestedLoad: 10,
-	staleFill: 10, realValue: 5000,
+	staleFill: 10, lagEnds: 10, realValue: 5000,
 	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, undoneWrite: 1,
 	boundedAge: 2000, staleAge: 20, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
 	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20, boundedSize: 100,
