@@ -16,7 +16,7 @@ import (
 var (
 	seedFlag    = flag.Uint64("seed", 0, "the seed of the traffic and the faults; 0 picks one")
 	opsFlag     = flag.Int("ops", 0, "the least number of operations; 0 is 15,000 on the real server and 8,000 in virtual time")
-	faultsFlag  = flag.Int("faults", 16, "the least number of faults")
+	faultsFlag  = flag.Int("faults", len(faultKinds), "the least number of faults; the default is one of each kind")
 	rereadsFlag = flag.Int("rereads", 0, "how many times to repeat each Lookup that gets a value; these are mostly local hits")
 )
 

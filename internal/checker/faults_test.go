@@ -30,14 +30,15 @@ const (
 var (
 	linkFaults   = []faultKind{cutLink, frozenLink, lostReplies, swallowed, lateMessages, slowLink}
 	sharedFaults = []faultKind{emptyRestart, snapshotRestart, frozenRedis, failingOrigin, stalledOrigin, overrun}
-	faultKinds   = slices.Concat(linkFaults, sharedFaults, []faultKind{replacement})
+	faultKinds   = slices.Concat(linkFaults, sharedFaults, evictionFaults, []faultKind{replacement})
 )
 
 // schedule deals n faults into episodes, whose faults overlap. It deals from whole
 // decks, so that a short run has every kind.
 //
-// An episode has one shared fault at most. A replacement is alone, as a writer
-// that exits is excused from sending again what a snapshot has undone.
+// An episode has at most one shared fault, or else evictions, which need a server
+// that answers. A replacement is alone, as a writer that exits
+// is excused from sending again what a snapshot has undone.
 func schedule(random *rand.Rand, n int) (episodes [][]faultKind) {
 	var deck []faultKind
 	for len(deck) < n {
@@ -46,10 +47,13 @@ func schedule(random *rand.Rand, n int) (episodes [][]faultKind) {
 		}
 	}
 	shared := func(kind faultKind) bool { return slices.Contains(sharedFaults, kind) }
+	clashes := func(a, b faultKind) bool {
+		return a == replacement || shared(a) && (shared(b) || slices.Contains(evictionFaults, b))
+	}
 	var episode []faultKind
 	for _, kind := range deck[:n] {
-		if len(episode) > 0 && (len(episode) == processes || kind == replacement || episode[0] == replacement ||
-			shared(kind) && slices.ContainsFunc(episode, shared) || random.IntN(4) == 0) {
+		clash := slices.ContainsFunc(episode, func(other faultKind) bool { return clashes(kind, other) || clashes(other, kind) })
+		if len(episode) > 0 && (len(episode) == processes || clash || random.IntN(4) == 0) {
 			episodes, episode = append(episodes, episode), nil
 		}
 		episode = append(episode, kind)
@@ -71,9 +75,12 @@ func (r *run) inject(episode []faultKind, random *rand.Rand) {
 		after, lasts := between(random, 0, 200*ms), between(random, 100*ms, 700*ms)
 		faults.Go(func() {
 			time.Sleep(after)
-			if slices.Contains(linkFaults, kind) {
-				r.spoilLink(kind, r.fleet[victims[i]], lasts)
-			} else {
+			switch victim := r.fleet[victims[i]]; {
+			case slices.Contains(linkFaults, kind):
+				r.spoilLink(kind, victim, lasts)
+			case slices.Contains(evictionFaults, kind):
+				errs[i] = r.evict(kind, victim)
+			default:
 				errs[i] = r.spoilShared(kind, lasts)
 			}
 		})
@@ -93,7 +100,7 @@ func (r *run) note(f fault) {
 // hold records a fault that has been in force since start, once it has lasted long enough.
 func (r *run) hold(kind faultKind, process int, start instant, lasts time.Duration) {
 	time.Sleep(start + lasts - r.now())
-	r.note(fault{span{start, r.now()}, kind, process})
+	r.note(fault{span: span{start, r.now()}, kind: kind, process: process})
 }
 
 // provoke writes some seldom-read keys and reads them back. On a slow machine,
@@ -101,9 +108,7 @@ func (r *run) hold(kind faultKind, process int, start instant, lasts time.Durati
 func (r *run) provoke(p *process) {
 	s := setups[0]
 	keys := []int{s.keys - 1, s.keys - 2, s.keys - 3, s.keys - 4}
-	ctx, c, done := r.begin(p, time.Second, false)
-	defer done()
-	r.write(ctx, p, c, "Invalidate", s, slices.Clone(keys))
+	r.invalidate(p, s, keys...)
 	for _, key := range keys {
 		if r.answered(p, cell{s, key}, time.Second) {
 			return

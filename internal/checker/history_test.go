@@ -118,11 +118,12 @@ type barrier struct {
 }
 
 // A fault's span lies inside the time for which it was in force, except that of a
-// restart or a replacement, which encloses it.
+// restart, an eviction or a replacement, which encloses it.
 type fault struct {
 	span
 	kind    faultKind
-	process int // 0 unless it is of one link
+	process int      // 0 unless it is of one link
+	evicted []string // the keys that an eviction removed
 }
 
 func (f fault) String() string {

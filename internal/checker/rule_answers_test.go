@@ -152,7 +152,7 @@ func (v *verdict) judgeVersion(r *read, n int, returnedBefore bool) {
 	for later := n + 1; later < len(versions) && versions[later].committed < r.start; later++ {
 		w := versions[later].write
 		by := v.binding(w, r)
-		if by == "" {
+		if by == "" || v.missedGeneration(w, r) && v.allows(lostGeneration) {
 			continue
 		}
 		why := fmt.Sprintf("the read had to see version %d, by the rule %q", later, by)

@@ -135,6 +135,11 @@ func (v *verdict) judgeBudget() {
 				excess--
 			}
 		}
+		for process := range v.born {
+			if excess > 0 && v.joinedLostLedger(process, l.start) && v.allows(joinAfterLostLedger) {
+				excess--
+			}
+		}
 		if excess <= 0 {
 			continue
 		}

@@ -35,7 +35,13 @@ func (s *story) barrier(start int, relinks uint64) {
 }
 
 func (s *story) fault(kind faultKind, process, start, end int) {
-	s.faults = append(s.faults, fault{millis(start, end), kind, process})
+	s.faults = append(s.faults, fault{span: millis(start, end), kind: kind, process: process})
+}
+
+// evict takes a millisecond.
+func (s *story) evict(kind faultKind, start int, key string) *fault {
+	s.faults = append(s.faults, fault{span: millis(start, start+1), kind: kind, evicted: []string{key}})
+	return &s.faults[len(s.faults)-1]
 }
 
 func (s *story) write(process, start, end int) *write {
@@ -258,6 +264,28 @@ var allowanceStories = []struct {
 		r := s.read(1, 11, nil, levee.ErrOverloaded)
 		r.nested = true
 		return func() { r.end = 40 * ms } // the loader still waits
+	}},
+	{joinAfterLostLedger, budget, func(s *story) func() {
+		for process := range fleetMaxLoads + 1 {
+			s.load(process, 10+process, 50)
+		}
+		f := s.evict(evictedLedger, 2, "levee:ledger:model")
+		s.born = map[int]instant{1: 5 * ms}
+		return func() { f.span = millis(7, 8) } // it had joined by then
+	}},
+	{lostGeneration, missedWrite, func(s *story) func() {
+		l := s.load(2, 10, 11)
+		w := s.write(1, 20, 21)
+		w.method = "InvalidateAll"
+		s.evict(evictedGeneration, 25, generationKey(s.at.cache))
+		s.barrier(30, 1)
+		s.read(2, 40, l, nil)
+		return func() { w.method = "Invalidate" }
+	}},
+	{lostLagNote, lagEnds, func(s *story) func() {
+		s.read(2, 400, s.laggingLoad("Invalidate"), nil)
+		f := s.evict(evictedLagNotes, 35, recordKey(s.at))
+		return func() { f.evicted = []string{recordKey(cell{s.at.cache, 1})} }
 	}},
 }
 

@@ -176,6 +176,13 @@ func (r *run) write(ctx context.Context, p *process, c *call, method string, s *
 	r.history.writes = append(r.history.writes, w)
 }
 
+// invalidate commits new versions of the keys, and tells levee.
+func (r *run) invalidate(p *process, s *setup, keys ...int) {
+	ctx, c, done := r.begin(p, time.Second, false)
+	defer done()
+	r.write(ctx, p, c, "Invalidate", s, slices.Clone(keys))
+}
+
 // answered reads a key once, and reports whether it got a value or a not-found.
 func (r *run) answered(p *process, at cell, limit time.Duration) bool {
 	ctx, c, done := r.begin(p, limit, false)
