@@ -30,7 +30,7 @@ const (
 var (
 	linkFaults   = []faultKind{cutLink, frozenLink, lostReplies, swallowed, lateMessages, slowLink}
 	sharedFaults = []faultKind{emptyRestart, snapshotRestart, frozenRedis, failingOrigin, stalledOrigin, overrun}
-	faultKinds   = slices.Concat(linkFaults, sharedFaults, evictionFaults, []faultKind{replacement})
+	faultKinds   = slices.Concat(linkFaults, latencyFaults, sharedFaults, evictionFaults, []faultKind{replacement})
 )
 
 // schedule deals n faults into episodes, whose faults overlap. It deals from whole
@@ -73,11 +73,14 @@ func (r *run) inject(episode []faultKind, random *rand.Rand) {
 	var faults sync.WaitGroup
 	for i, kind := range episode {
 		after, lasts := between(random, 0, 200*ms), between(random, 100*ms, 700*ms)
+		intoBand := between(random, 0, latencyBand)
 		faults.Go(func() {
 			time.Sleep(after)
 			switch victim := r.fleet[victims[i]]; {
 			case slices.Contains(linkFaults, kind):
 				r.spoilLink(kind, victim, lasts)
+			case slices.Contains(latencyFaults, kind):
+				r.slowDown(kind, victim, intoBand)
 			case slices.Contains(evictionFaults, kind):
 				errs[i] = r.evict(kind, victim)
 			default:
