@@ -26,11 +26,11 @@ const expiryTick = 50 * ms
 
 // A virtualServer is miniredis inside a synctest bubble, reached with no socket.
 type virtualServer struct {
-	t      *testing.T
-	front  *scratch.Proxy // every connection passes it, so it can freeze or cut them all
-	client *redis.Client
+	t     *testing.T
+	front *scratch.Proxy // every connection passes it, so it can freeze or cut them all
 
 	mu       sync.Mutex
+	client   *redis.Client
 	redis    *miniredis.Miniredis
 	starts   int
 	snapshot []savedKey
@@ -59,7 +59,6 @@ func inVirtualTime(t *testing.T, test func(*testing.T, *virtualServer)) {
 			time.Sleep(patience)
 		})
 		must(t, s.start())
-		s.client = s.newClient(s.front)
 		go func() {
 			for sleep(t.Context(), expiryTick) {
 				s.current().FastForward(expiryTick)
@@ -81,6 +80,7 @@ func (s *virtualServer) start() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.starts++
+	s.client = s.newClient(s.front) // go-redis cannot tell that an idle net.Pipe has been closed
 	s.redis = miniredis.NewMiniRedis()
 	conn, err := s.redis.Dial() // until the first connection, there is no server to hook
 	if err != nil {
@@ -123,7 +123,11 @@ func (s *virtualServer) openStore(proxy *scratch.Proxy, cfg levee.StoreConfig) (
 	return levee.NewStore(s.newClient(proxy), cfg)
 }
 
-func (s *virtualServer) Client() *redis.Client { return s.client }
+func (s *virtualServer) Client() *redis.Client {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.client
+}
 
 func (s *virtualServer) Freeze() error {
 	s.front.Freeze()
