@@ -141,6 +141,14 @@ type gauge struct {
 	value, limit int
 }
 
+// A sample is one reading of a process's budget.
+type sample struct {
+	span
+	share   int
+	shed    uint64 // loads so far that waited MaxWait for a permit
+	outages uint64
+}
+
 // A history is all that a run did. Loads, barriers and stalls are in order of start.
 type history struct {
 	calls    int
@@ -151,9 +159,10 @@ type history struct {
 	barriers []barrier
 	faults   []fault
 	gauges   []gauge
-	stalls   []span          // when the machine did not run the test
-	born     map[int]instant // each process
-	pinned   map[int]bool    // the processes that pin
+	samples  map[int][]sample // of each process, in order
+	stalls   []span           // when the machine did not run the test
+	born     map[int]instant  // each process
+	pinned   map[int]bool     // the processes that pin
 }
 
 // barrierAfter is the index of the first barrier to start after t, or their number.

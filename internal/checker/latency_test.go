@@ -20,11 +20,7 @@ const (
 // slowDown gives a process's link a round trip that lies so far into the kind's band.
 func (r *run) slowDown(kind faultKind, p *process, intoBand time.Duration) {
 	// Cold keys, and a patient reader, make loads queue for longer than random traffic would.
-	s := setups[0]
-	var cold []int
-	for key := s.keys - maxQueue/2; key < s.keys; key++ {
-		cold = append(cold, key)
-	}
+	s, cold := setups[0], coldKeys()
 	r.invalidate(p, s, cold...)
 
 	p.proxy.Delay(time.Duration(slices.Index(latencyFaults, kind))*latencyBand + intoBand)
@@ -34,4 +30,13 @@ func (r *run) slowDown(kind faultKind, p *process, intoBand time.Duration) {
 	defer done()
 	r.getMany(ctx, p, c, s, cold)
 	r.hold(kind, p.id, start, latencyLasts)
+}
+
+// coldKeys are seldom-read keys of the first cache: more than a process has permits,
+// and fewer than its queue holds.
+func coldKeys() (keys []int) {
+	for key := setups[0].keys - maxQueue*3/4; key < setups[0].keys; key++ {
+		keys = append(keys, key)
+	}
+	return keys
 }

@@ -21,7 +21,7 @@ type process struct {
 	markers *levee.Cache[int64, bool]
 
 	stopping atomic.Bool
-	workers  sync.WaitGroup
+	workers  sync.WaitGroup // and its sampler
 }
 
 // callKey is the context key of the call that a context belongs to.
@@ -37,7 +37,7 @@ func (r *run) startProcess() *process {
 	var err error
 	p.origin, err = levee.NewOrigin(levee.OriginConfig{
 		Name: "model", Store: p.store, FleetMaxLoads: fleetMaxLoads,
-		MaxQueue: maxQueue, MaxWait: 300 * ms, Timeout: loadTimeout, BreakFor: 100 * ms,
+		MaxQueue: maxQueue, MaxWait: maxWait, Timeout: loadTimeout, BreakFor: 100 * ms,
 	})
 	r.must(err)
 	r.t.Cleanup(p.close)

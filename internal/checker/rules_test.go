@@ -69,6 +69,12 @@ func (s *story) laggingLoad(method string) *load {
 	return l
 }
 
+// shedAt has process 1, with a share of one, shed a load for its wait. It returns the last sample.
+func (s *story) shedAt(end int) *sample {
+	s.samples = map[int][]sample{1: {{span: millis(end-10, end-10), share: 1}, {span: millis(end, end), share: 1, shed: 1}}}
+	return &s.samples[1][1]
+}
+
 // read takes a millisecond, and returns l's value from the local tier, or else err.
 func (s *story) read(process, start int, l *load, err error) *read {
 	r := read{call: &call{span: millis(start, start+1), process: process, method: "Lookup", deadline: instant(start+1) * ms}, cell: s.at, err: err}
@@ -224,6 +230,15 @@ var stories = []struct {
 		s.barrier(200, 0)
 		r := s.read(2, 600, l, nil)
 		return func() { r.span = millis(400, 401) }
+	}},
+	{"a load is shed beside an idle permit", shedOnlyIfFull, func(s *story) func() {
+		s.shedAt(500)
+		l := s.load(1, 400, 500)
+		return func() { l.entered = 300 * ms }
+	}},
+	{"a load is shed with Redis up", shedOnlyIfFull, func(s *story) func() {
+		last := s.shedAt(500)
+		return func() { last.outages++ }
 	}},
 }
 

@@ -32,7 +32,7 @@ type run struct {
 	lastOutages uint64 // of all processes, at the last barrier
 	lastRelinks map[int]uint64
 
-	mu      sync.Mutex // guards the history's reads, writes, faults and stalls
+	mu      sync.Mutex // guards the history's reads, writes, faults, samples and stalls
 	history history
 }
 
@@ -78,7 +78,7 @@ func (r *run) finishes(what string, wait func()) {
 func record(t *testing.T, redis server, pace pace, seed uint64, calls, faults int) *history {
 	r := &run{t: t, seed: seed, pace: pace, began: time.Now(), redis: redis}
 	r.db = newDatabase(r.now, r.stream(1))
-	r.history = history{born: map[int]instant{}, pinned: map[int]bool{}}
+	r.history = history{born: map[int]instant{}, pinned: map[int]bool{}, samples: map[int][]sample{}}
 
 	watching, stopWatching := context.WithCancel(t.Context())
 	defer stopWatching()
@@ -124,7 +124,7 @@ func (r *run) calm(calls int) {
 	}
 }
 
-// fillBudget stalls the database until every permit is taken and more loads wait.
+// fillBudget stalls the database until every permit is taken and more loads wait, and are shed.
 func (r *run) fillBudget() {
 	r.setMood(mood{stall: 500 * ms})
 	r.await("the loads to use up the budget", func() bool {
@@ -134,6 +134,15 @@ func (r *run) fillBudget() {
 			running, queued = running+stats.Running, queued+stats.Queued
 		}
 		return running >= fleetMaxLoads && queued > 0
+	})
+	// These loads wait behind the stalled ones for longer than MaxWait.
+	p, cold := r.fleet[0], coldKeys()
+	r.await("a load to be shed for its wait", func() bool {
+		r.invalidate(p, setups[0], cold...)
+		ctx, c, done := r.begin(p, 2*maxWait, false)
+		defer done()
+		r.getMany(ctx, p, c, setups[0], cold)
+		return p.origin.Stats().ShedWaited > 0
 	})
 	r.hold(stalledOrigin, 0, r.now(), 200*ms)
 	r.measure()

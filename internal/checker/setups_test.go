@@ -14,6 +14,7 @@ const (
 
 	storeTimeout = 250 * time.Millisecond
 	leaseTTL     = 1200 * time.Millisecond
+	maxWait      = 300 * time.Millisecond
 	loadTimeout  = 2200 * time.Millisecond
 
 	// The model replica shows a version replicaDelay after its commit.

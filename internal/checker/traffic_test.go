@@ -11,6 +11,7 @@ import (
 )
 
 func (r *run) startTraffic(p *process) {
+	p.workers.Go(func() { r.sampleBudget(p) })
 	for worker := range workersEach {
 		random := r.stream(uint64(100*p.id + worker))
 		p.workers.Go(func() {
