@@ -18,10 +18,6 @@ import (
 // both sides of a half and of the whole, where levee changes what it does.
 var sweptShares = []int{0, 15, 40, 55, 75, 95, 105, 200}
 
-func shareOfTimeout(hundredths int) time.Duration {
-	return storeTimeout * time.Duration(hundredths) / 100
-}
-
 // sweptValue is the value of every key.
 const sweptValue = 7
 
@@ -64,7 +60,7 @@ func TestSweepSlowRedisShedsNoMoreThanDead(t *testing.T) {
 				var points []point
 				var table strings.Builder
 				for _, share := range sweptShares {
-					p := point{roundTrip: shareOfTimeout(share)}
+					p := point{roundTrip: storeTimeout * time.Duration(share) / 100}
 					p.shed = w.run(t, redis, p.roundTrip.String(), func(proxy *scratch.Proxy) { proxy.Delay(p.roundTrip) })
 					points = append(points, p)
 					fmt.Fprintf(&table, ", %d at %v", p.shed, p.roundTrip)
