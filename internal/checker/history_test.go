@@ -141,6 +141,13 @@ type gauge struct {
 	value, limit int
 }
 
+// A lateUse is a call of a context's method after the call that was given it had returned.
+type lateUse struct {
+	at     instant
+	call   *call
+	method string
+}
+
 // A sample is one reading of a process's budget.
 type sample struct {
 	span
@@ -159,6 +166,7 @@ type history struct {
 	barriers []barrier
 	faults   []fault
 	gauges   []gauge
+	lateUses []lateUse
 	samples  map[int][]sample // of each process, in order
 	stalls   []span           // when the machine did not run the test
 	born     map[int]instant  // each process

@@ -76,6 +76,19 @@ func (v *verdict) judgeError(r *read) {
 	}
 }
 
+// judgeContexts wants a caller's context left alone once its call has returned.
+func (v *verdict) judgeContexts() {
+	for _, l := range v.loads {
+		v.countIf(contextLeftAlone, l.caller != nil && l.caller.end < l.entered)
+	}
+	for _, use := range v.lateUses {
+		c := use.call
+		v.violate(contextLeftAlone, "the context may by then be another request's",
+			event{c.start, fmt.Sprintf("%v process %d: %s", c.span, c.process, c.method)},
+			event{use.at, fmt.Sprintf("%.4fs its context's %s is called", use.at.Seconds(), use.method)})
+	}
+}
+
 // judgeGauges applies promise 9.
 func (v *verdict) judgeGauges() {
 	for _, g := range v.gauges {

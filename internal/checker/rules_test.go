@@ -240,6 +240,11 @@ var stories = []struct {
 		last := s.shedAt(500)
 		return func() { last.outages++ }
 	}},
+	{"a reload reads a context that has gone back to its pool", contextLeftAlone, func(s *story) func() {
+		r := s.read(1, 20, s.load(1, 10, 11), nil)
+		s.lateUses = []lateUse{{30 * ms, r.call, "Value"}}
+		return func() { s.lateUses = nil }
+	}},
 }
 
 func TestRulesRejectBadHistories(t *testing.T) {

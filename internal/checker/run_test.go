@@ -32,7 +32,7 @@ type run struct {
 	lastOutages uint64 // of all processes, at the last barrier
 	lastRelinks map[int]uint64
 
-	mu      sync.Mutex // guards the history's reads, writes, faults, samples and stalls
+	mu      sync.Mutex // guards what other goroutines than the test's add to the history
 	history history
 }
 

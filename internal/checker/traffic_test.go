@@ -79,18 +79,20 @@ func (r *run) beginIn(ctx context.Context, p *process, limit time.Duration, canc
 	ctx = context.WithValue(ctx, callKey{}, c)
 	if !cancels {
 		ctx, cancel := context.WithTimeout(ctx, limit)
-		return ctx, c, cancel
+		return &pooledContext{Context: ctx, run: r, call: c}, c, cancel
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	timer := time.AfterFunc(limit, cancel)
-	return ctx, c, func() {
+	return &pooledContext{Context: ctx, run: r, call: c}, c, func() {
 		timer.Stop()
 		cancel()
 	}
 }
 
+// end notes that the call has returned. Its context is one that begin made.
 func (r *run) end(ctx context.Context, c *call, method string) {
 	c.end, c.method, c.ctxErr = r.now(), method, ctx.Err()
+	ctx.(*pooledContext).returned.Store(true)
 }
 
 func (r *run) record(reads ...read) {

@@ -13,24 +13,25 @@ import (
 type rule string
 
 const (
-	oneLoad        rule = "1 one load in the fleet"
-	oneLoadHere    rule = "1 one load in a process"
-	twoLoads       rule = "1 two loads at most"
-	budget         rule = "2 budget"
-	shedOnlyIfFull rule = "2 no shedding with room to spare"
-	staleFill      rule = "3 no stale fill"
-	lagEnds        rule = "3 replica lag ends"
-	realValue      rule = "3 real value"
-	ownWrite       rule = "4 own write"
-	heardWrite     rule = "4 heard write"
-	missedWrite    rule = "4 missed write"
-	boundedAge     rule = "5 bounded age"
-	noRedisError   rule = "6 no Redis error"
-	saysDeferred   rule = "6 write says deferred"
-	noFalseMiss    rule = "7 no false not-found"
-	endsOnTime     rule = "8 ends on time"
-	ownFailure     rule = "8 own failure"
-	boundedSize    rule = "9 bounded size"
+	oneLoad          rule = "1 one load in the fleet"
+	oneLoadHere      rule = "1 one load in a process"
+	twoLoads         rule = "1 two loads at most"
+	budget           rule = "2 budget"
+	shedOnlyIfFull   rule = "2 no shedding with room to spare"
+	staleFill        rule = "3 no stale fill"
+	lagEnds          rule = "3 replica lag ends"
+	realValue        rule = "3 real value"
+	ownWrite         rule = "4 own write"
+	heardWrite       rule = "4 heard write"
+	missedWrite      rule = "4 missed write"
+	boundedAge       rule = "5 bounded age"
+	noRedisError     rule = "6 no Redis error"
+	saysDeferred     rule = "6 write says deferred"
+	noFalseMiss      rule = "7 no false not-found"
+	endsOnTime       rule = "8 ends on time"
+	ownFailure       rule = "8 own failure"
+	contextLeftAlone rule = "8 context left alone after the call"
+	boundedSize      rule = "9 bounded size"
 )
 
 // These are counted like rules. They are the hard cases, without which a rule
@@ -52,7 +53,7 @@ var least = map[rule]int{
 	staleFill: 10, lagEnds: 10, realValue: 5000,
 	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, undoneWrite: 1,
 	boundedAge: 2000, staleAge: 20, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
-	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20, boundedSize: 100,
+	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20, contextLeftAlone: 5, boundedSize: 100,
 }
 
 // A verdict is what the rules made of a history.
@@ -90,6 +91,7 @@ func judge(h *history, allowed map[allowance]bool) *verdict {
 	v.judgeShedding()
 	v.judgeAnswers()
 	v.judgeCalls()
+	v.judgeContexts()
 	v.judgeGauges()
 	return v
 }
