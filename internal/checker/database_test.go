@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/levee/levee"
 )
 
 // A database is the model behind the caches. Its versions and loads are part of the history.
@@ -106,6 +108,9 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 		pause, stubborn = d.pause(keys[0] >= l.cache.keys)
 		l.failed = d.mood.failing || !d.mood.healthy && d.random.IntN(25) == 0
 		panics = l.failed && d.random.IntN(3) == 0
+		if !l.failed && !d.mood.healthy && len(keys) > 1 && d.random.IntN(4) == 0 {
+			l.failedKeys = []int{keys[d.random.IntN(len(keys))]}
+		}
 	})
 	defer d.running.Done()
 	defer d.locked(func() { l.end = d.now() })
@@ -122,6 +127,11 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 	}
 	if l.failed {
 		return nil, fmt.Errorf("%s%d", failureText, l.id)
+	}
+	if len(l.failedKeys) > 0 {
+		key := l.failedKeys[0]
+		delete(values, key)
+		return values, &levee.BatchError[int]{Failed: map[int]error{key: fmt.Errorf("%s%d", failureText, l.id)}}
 	}
 	return values, nil
 }

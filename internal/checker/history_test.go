@@ -2,6 +2,7 @@ package checker
 
 import (
 	"fmt"
+	"slices"
 	"sort"
 	"time"
 
@@ -100,13 +101,16 @@ type load struct {
 	cache       *setup
 	saw         map[int]int // the version of each key
 	failed      bool
+	failedKeys  []int // that it names in a BatchError, beside the rows of the others
 }
+
+func (l *load) failedFor(key int) bool { return l.failed || slices.Contains(l.failedKeys, key) }
 
 // inTime is the part of the load for which levee still waited for it.
 func (l *load) inTime() span { return span{l.start, min(l.end, l.deadline)} }
 
 func (l *load) String() string {
-	return fmt.Sprintf("%v process %d: load %d of %s sees key:version %v, failed=%v", l.span, l.process, l.id, l.cache.name, l.saw, l.failed)
+	return fmt.Sprintf("%v process %d: load %d of %s sees key:version %v, failed=%v%v", l.span, l.process, l.id, l.cache.name, l.saw, l.failed, l.failedKeys)
 }
 
 // A barrier is proof that every write which returned before its start was in

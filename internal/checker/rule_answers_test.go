@@ -46,6 +46,8 @@ func (v *verdict) judgeAnswers() {
 		v.judgeVersion(r, n, returnedBefore)
 		if r.err == nil {
 			v.judgeAge(r, returnedBefore)
+			cached := r.source == levee.FromLocal || r.source == levee.FromRedis
+			v.countIf(soundRowCached, cached && r.value.Load != 0 && len(v.loads[r.value.Load-1].failedKeys) > 0)
 		} else {
 			v.judgeAgeOfNotFound(r)
 		}
@@ -65,7 +67,7 @@ func (v *verdict) versionOf(r *read) (n int, real bool) {
 	}
 	n = r.value.Version
 	real = r.value.Cache == r.cache.name && r.value.Key == r.key && n < len(versions) && versions[n].exists
-	return n, real && (r.value.Load == 0 || !v.loads[r.value.Load-1].failed)
+	return n, real && (r.value.Load == 0 || !v.loads[r.value.Load-1].failedFor(r.key))
 }
 
 // racedVersions marks the versions whose write came while a load held an earlier one.

@@ -60,10 +60,13 @@ func (v *verdict) judgeError(r *read) {
 		var n int
 		_, _ = fmt.Sscanf(id, "%d", &n) // no load has the id 0
 		cause = func(l *load) bool { return l.id == n && l.process == r.process }
+		if i := slices.IndexFunc(v.loadsOf[r.cell], cause); i >= 0 {
+			v.judgeFailedKey(r, v.loadsOf[r.cell][i])
+		}
 	case strings.Contains(text, "the load timed out"):
 		cause = func(l *load) bool { return l.process == r.process && l.deadline < r.end }
 	case strings.Contains(text, "failed twice in other processes"):
-		cause = func(l *load) bool { return l.start < r.end && (l.failed || l.deadline < l.end) }
+		cause = func(l *load) bool { return l.start < r.end && (l.failedFor(r.key) || l.deadline < l.end) }
 	case errors.Is(r.err, context.Canceled):
 		v.violate(ownFailure, "the call's own context was not cancelled", r.event())
 		return
@@ -73,6 +76,16 @@ func (v *verdict) judgeError(r *read) {
 	}
 	if v.checks[ownFailure]++; !slices.ContainsFunc(v.loadsOf[r.cell], cause) {
 		v.violate(ownFailure, "no load of this key has failed in that way", r.event())
+	}
+}
+
+// judgeFailedKey wants r, which got the error of l, to be of a key that l failed.
+func (v *verdict) judgeFailedKey(r *read, l *load) {
+	if len(l.failedKeys) == 0 {
+		return
+	}
+	if v.checks[onlyNamedKeys]++; !l.failedFor(r.key) {
+		v.violate(onlyNamedKeys, "the load's BatchError does not name this key", l.event(), r.event())
 	}
 }
 

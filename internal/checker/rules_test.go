@@ -245,6 +245,12 @@ var stories = []struct {
 		s.lateUses = []lateUse{{30 * ms, r.call, "Value"}}
 		return func() { s.lateUses = nil }
 	}},
+	{"one row fails a whole batch", onlyNamedKeys, func(s *story) func() {
+		l := s.load(1, 5, 10)
+		l.failedKeys = []int{1}
+		s.read(1, 9, nil, fmt.Errorf("%s%d", failureText, l.id))
+		return func() { l.failedKeys = []int{s.at.key} }
+	}},
 }
 
 func TestRulesRejectBadHistories(t *testing.T) {

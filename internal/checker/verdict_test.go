@@ -31,6 +31,7 @@ const (
 	endsOnTime       rule = "8 ends on time"
 	ownFailure       rule = "8 own failure"
 	contextLeftAlone rule = "8 context left alone after the call"
+	onlyNamedKeys    rule = "8 only the named keys of a batch fail"
 	boundedSize      rule = "9 bounded size"
 )
 
@@ -44,6 +45,7 @@ const (
 	undoneWrite    rule = "4 ... that a snapshot may have undone"
 	staleAge       rule = "5 ... of a stale copy"
 	cutOffRead     rule = "6 ... from the origin while cut off"
+	soundRowCached rule = "8 ... and its other rows are cached"
 	contextExpired rule = "8 ... after its context ended"
 )
 
@@ -53,7 +55,8 @@ var least = map[rule]int{
 	staleFill: 10, lagEnds: 10, realValue: 5000,
 	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, undoneWrite: 1,
 	boundedAge: 2000, staleAge: 20, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
-	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20, contextLeftAlone: 5, boundedSize: 100,
+	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20,
+	onlyNamedKeys: 5, soundRowCached: 1, contextLeftAlone: 5, boundedSize: 100,
 }
 
 // A verdict is what the rules made of a history.
