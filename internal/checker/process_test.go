@@ -89,6 +89,9 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 			return context.WithValue(load, callKey{}, caller.Value(callKey{}))
 		},
 	}
+	if s.briefTTL > 0 {
+		cfg.TTLFunc = func(int, value) time.Duration { return s.ttlIn(p.id) }
+	}
 	if s.replica {
 		cfg.ReplicaLag = replicaLag
 	}

@@ -199,17 +199,20 @@ func (v *verdict) judgeAge(r *read, returnedBefore bool) {
 			return
 		}
 	}
-	limit := r.cache.freshFor()
+	by, limit := boundedAge, r.cache.freshFor()
+	if own := r.cache.ttlIn(r.process); own < r.cache.ttl {
+		by, limit = ownTTL, own
+	}
 	if r.mayBeStale() {
 		if v.isPinned(r) {
 			return
 		}
 		limit += r.cache.staleWindow()
 	}
-	v.checks[boundedAge]++
+	v.checks[by]++
 	v.countIf(staleAge, r.stale)
 	if age := r.start - born.at; age > limit+clockSlack {
-		v.violate(boundedAge, fmt.Sprintf("the value is %v old, and may be %v", age, limit), born, r.event())
+		v.violate(by, fmt.Sprintf("the value is %v old, and may be %v", age, limit), born, r.event())
 	}
 }
 

@@ -251,6 +251,11 @@ var stories = []struct {
 		s.read(1, 9, nil, fmt.Errorf("%s%d", failureText, l.id))
 		return func() { l.failedKeys = []int{s.at.key} }
 	}},
+	{"a reader takes another process's TTL", ownTTL, func(s *story) func() {
+		s.at.cache.briefTTL = 200 * ms
+		r := s.read(2, 500, s.load(1, 10, 11), nil)
+		return func() { r.process = 1 }
+	}},
 }
 
 func TestRulesRejectBadHistories(t *testing.T) {

@@ -34,6 +34,8 @@ type setup struct {
 
 	ttl, revalidate, ifError, slideUpTo time.Duration
 
+	briefTTL time.Duration // if set, TTLFunc gives this in the processes with even ids, and ttl in the others
+
 	localSize int
 	batches   bool
 	filter    bool
@@ -54,11 +56,20 @@ var setups = []*setup{
 	{name: "remote", keys: 30, ttl: 5 * time.Second, revalidate: time.Second, localSize: levee.Off},
 	{name: "nested", keys: 40, ttl: 300 * ms, nests: true},
 	replicated,
+	{name: "edges", keys: 24, ttl: 10 * time.Second, briefTTL: 200 * ms},
 }
 
 var replicated = &setup{name: "replica", keys: 60, ttl: 20 * time.Second, replica: true}
 
 // freshFor is the greatest age of a value that is not stale.
 func (s *setup) freshFor() time.Duration { return max(s.ttl, s.slideUpTo) }
+
+// ttlIn is the TTL of a value in one process.
+func (s *setup) ttlIn(process int) time.Duration {
+	if s.briefTTL > 0 && process%2 == 0 {
+		return s.briefTTL
+	}
+	return s.ttl
+}
 
 func (s *setup) staleWindow() time.Duration { return max(s.revalidate, s.ifError) }

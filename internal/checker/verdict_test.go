@@ -25,6 +25,7 @@ const (
 	heardWrite       rule = "4 heard write"
 	missedWrite      rule = "4 missed write"
 	boundedAge       rule = "5 bounded age"
+	ownTTL           rule = "5 the reader's own TTLFunc"
 	noRedisError     rule = "6 no Redis error"
 	saysDeferred     rule = "6 write says deferred"
 	noFalseMiss      rule = "7 no false not-found"
@@ -54,7 +55,7 @@ var least = map[rule]int{
 	oneLoad: 20, renewedLease: 1, oneLoadHere: 20, twoLoads: 500, budget: 500, fullBudget: 1, nestedLoad: 10, shedOnlyIfFull: 1,
 	staleFill: 10, lagEnds: 10, realValue: 5000,
 	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, undoneWrite: 1,
-	boundedAge: 2000, staleAge: 20, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
+	boundedAge: 2000, staleAge: 20, ownTTL: 10, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
 	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20,
 	onlyNamedKeys: 5, soundRowCached: 1, contextLeftAlone: 5, boundedSize: 100,
 }
