@@ -135,18 +135,27 @@ func (r *run) fillBudget() {
 		}
 		return running >= fleetMaxLoads && queued > 0
 	})
-	// These loads wait behind the stalled ones for longer than MaxWait.
-	p, cold := r.fleet[0], coldKeys()
-	r.await("a load to be shed for its wait", func() bool {
-		r.invalidate(p, setups[0], cold...)
-		ctx, c, done := r.begin(p, 2*maxWait, false)
-		defer done()
-		r.getMany(ctx, p, c, setups[0], cold)
-		return p.origin.Stats().ShedWaited > 0
-	})
+	r.outwaitMaxWait(r.fleet[0])
 	r.hold(stalledOrigin, 0, r.now(), 200*ms)
 	r.measure()
 	r.setMood(mood{})
+}
+
+// outwaitMaxWait has loads wait behind stalled ones until one is shed. It does so again
+// if trouble on the machine would keep the rule from judging that.
+func (r *run) outwaitMaxWait(p *process) {
+	r.await("a load to be shed for its wait", func() bool {
+		start, shed, outages := r.now(), p.origin.Stats().ShedWaited, p.store.Stats().Outages
+		r.invalidate(p, setups[0], coldKeys()...)
+		ctx, c, done := r.begin(p, 2*maxWait, false)
+		defer done()
+		r.getMany(ctx, p, c, setups[0], coldKeys())
+		time.Sleep(2 * sampleEvery)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return p.origin.Stats().ShedWaited > shed && p.store.Stats().Outages == outages &&
+			r.history.stalled(span{start - maxWait, r.now()}) == 0
+	})
 }
 
 // contendForSlowKey has every process read a key whose load outlasts its lease.
