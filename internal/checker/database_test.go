@@ -26,10 +26,11 @@ type database struct {
 
 // A mood is how the database treats the loads that begin now.
 type mood struct {
-	healthy  bool          // none fails by chance
-	failing  bool          // all fail
-	stall    time.Duration // all take this much longer
-	overruns int           // this many ignore their context until past their Timeout
+	healthy   bool          // none fails by chance
+	failing   bool          // all fail
+	nilErrors bool          // all that fail do so with a nil pointer, in a cache that has those
+	stall     time.Duration // all take this much longer
+	overruns  int           // this many ignore their context until past their Timeout
 }
 
 // slowLoad is how long a key beyond those of its table takes. Only renewal keeps its lease.
@@ -108,6 +109,7 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 		pause, stubborn = d.pause(keys[0] >= l.cache.keys)
 		l.failed = d.mood.failing || !d.mood.healthy && d.random.IntN(25) == 0
 		panics = l.failed && d.random.IntN(3) == 0
+		l.nilError = l.failed && l.cache.nilErrors && (d.mood.nilErrors || d.random.IntN(2) == 0)
 		if !l.failed && !d.mood.healthy && len(keys) > 1 && d.random.IntN(4) == 0 {
 			l.failedKeys = []int{keys[d.random.IntN(len(keys))]}
 		}
@@ -121,6 +123,9 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 	if !sleep(ctx, pause) {
 		d.locked(func() { l.failed = true })
 		return nil, ctx.Err()
+	}
+	if l.nilError {
+		return nil, (*pointerError)(nil)
 	}
 	if panics {
 		panic(fmt.Sprint(failureText, l.id))

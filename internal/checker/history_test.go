@@ -101,6 +101,7 @@ type load struct {
 	cache       *setup
 	saw         map[int]int // the version of each key
 	failed      bool
+	nilError    bool  // it failed with a nil pointer, which cannot name it
 	failedKeys  []int // that it names in a BatchError, beside the rows of the others
 }
 

@@ -70,6 +70,15 @@ func (v *verdict) judgeError(r *read) {
 	case errors.Is(r.err, context.Canceled):
 		v.violate(ownFailure, "the call's own context was not cancelled", r.event())
 		return
+	case r.cache.nilErrors:
+		// The text of this error is levee's to choose, so only its time ties it to a load.
+		v.checks[nilPointer]++
+		if !slices.ContainsFunc(v.loadsOf[r.cell], func(l *load) bool {
+			return l.nilError && l.process == r.process && l.end < r.end && r.start < l.end+lateLanding+v.stalled(span{l.end, r.end})
+		}) {
+			v.violate(nilPointer, "the error is of no known kind, and no load has just returned a nil pointer", r.event())
+		}
+		return
 	default:
 		v.violate(noRedisError, "the error is not the loader's, the budget's or the context's", r.event())
 		return

@@ -256,6 +256,13 @@ var stories = []struct {
 		r := s.read(2, 500, s.load(1, 10, 11), nil)
 		return func() { r.process = 1 }
 	}},
+	{"a nil pointer fails a later call", nilPointer, func(s *story) func() {
+		s.at.cache.nilErrors = true
+		l := s.load(1, 5, 10)
+		l.failed, l.nilError = true, true
+		r := s.read(1, 5000, nil, defused((*pointerError)(nil)))
+		return func() { r.start = 4 * ms }
+	}},
 }
 
 func TestRulesRejectBadHistories(t *testing.T) {

@@ -92,6 +92,7 @@ func record(t *testing.T, redis server, pace pace, seed uint64, calls, faults in
 	r.awaitShares(fleetMaxLoads)
 	r.barrier()
 	r.contendForSlowKey() // before the traffic, whose InvalidateAll would excuse a second load
+	r.failWithNilPointer()
 	for _, p := range r.fleet {
 		r.startTraffic(p)
 	}
@@ -156,6 +157,13 @@ func (r *run) outwaitMaxWait(p *process) {
 		return p.origin.Stats().ShedWaited > shed && p.store.Stats().Outages == outages &&
 			r.history.stalled(span{start - maxWait, r.now()}) == 0
 	})
+}
+
+// failWithNilPointer makes sure of a failure that random traffic meets only a few times.
+func (r *run) failWithNilPointer() {
+	r.setMood(mood{failing: true, nilErrors: true})
+	r.answered(r.fleet[0], cell{edges, 0}, patience)
+	r.setMood(mood{})
 }
 
 // contendForSlowKey has every process read a key whose load outlasts its lease.

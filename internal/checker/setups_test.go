@@ -40,6 +40,7 @@ type setup struct {
 	batches   bool
 	filter    bool
 	replica   bool // its loader reads the replica, and its rows always exist
+	nilErrors bool // half of the loads that fail return a nil *pointerError
 	nests     bool // its loader first reads the same key of the first cache
 	pins      int  // the keys below this, in the processes that pin
 }
@@ -56,10 +57,13 @@ var setups = []*setup{
 	{name: "remote", keys: 30, ttl: 5 * time.Second, revalidate: time.Second, localSize: levee.Off},
 	{name: "nested", keys: 40, ttl: 300 * ms, nests: true},
 	replicated,
-	{name: "edges", keys: 24, ttl: 10 * time.Second, briefTTL: 200 * ms},
+	edges,
 }
 
-var replicated = &setup{name: "replica", keys: 60, ttl: 20 * time.Second, replica: true}
+var (
+	replicated = &setup{name: "replica", keys: 60, ttl: 20 * time.Second, replica: true}
+	edges      = &setup{name: "edges", keys: 24, ttl: 10 * time.Second, briefTTL: 200 * ms, nilErrors: true}
+)
 
 // freshFor is the greatest age of a value that is not stale.
 func (s *setup) freshFor() time.Duration { return max(s.ttl, s.slideUpTo) }

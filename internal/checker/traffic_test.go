@@ -104,6 +104,7 @@ func (r *run) record(reads ...read) {
 func (r *run) lookup(ctx context.Context, p *process, c *call, at cell) error {
 	result, err := p.caches[at.cache].Lookup(ctx, at.key)
 	r.end(ctx, c, "Lookup")
+	err = defused(err)
 	r.record(read{c, at, result.Value, err, result.Source, result.Stale})
 	return err
 }
@@ -111,7 +112,7 @@ func (r *run) lookup(ctx context.Context, p *process, c *call, at cell) error {
 func (r *run) get(ctx context.Context, p *process, c *call, at cell) {
 	v, err := p.caches[at.cache].Get(ctx, at.key)
 	r.end(ctx, c, "Get")
-	r.record(read{call: c, cell: at, value: v, err: err})
+	r.record(read{call: c, cell: at, value: v, err: defused(err)})
 }
 
 // readNested is the read that a loader makes of another cache on the same Origin.
@@ -142,7 +143,7 @@ func (r *run) getMany(ctx context.Context, p *process, c *call, s *setup, keys [
 		v, found := values[key]
 		one := read{call: c, cell: cell{s, key}, value: v, err: err}
 		if partial {
-			one.err = batch.Failed[key]
+			one.err = defused(batch.Failed[key])
 		}
 		if one.err == nil && !found {
 			one.err = levee.ErrNotFound
