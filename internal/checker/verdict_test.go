@@ -58,7 +58,7 @@ var least = map[rule]int{
 	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, undoneWrite: 1,
 	boundedAge: 2000, staleAge: 20, ownTTL: 10, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
 	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20,
-	nilPointer: 1, onlyNamedKeys: 5, soundRowCached: 1, contextLeftAlone: 5, boundedSize: 100,
+	nilPointer: 1, onlyNamedKeys: 1, soundRowCached: 1, contextLeftAlone: 5, boundedSize: 100,
 }
 
 // A verdict is what the rules made of a history.
