@@ -31,10 +31,10 @@ type workload struct {
 	held   int // the keys that Redis holds, which are read in turn; with none, each read is of a new key
 }
 
-var workloads = []workload{
-	{name: "keys that Redis holds", budget: 4, load: 2 * ms, reads: 2400, every: 1250 * time.Microsecond, held: 1200},
-	{name: "cold keys on a small budget", budget: 2, load: 10 * ms, reads: 200, every: 10 * ms},
-}
+var (
+	heldKeys   = workload{name: "keys that Redis holds", budget: 4, load: 2 * ms, reads: 2400, every: 1250 * time.Microsecond, held: 1200}
+	coldMisses = workload{name: "cold keys on a small budget", budget: 2, load: 10 * ms, reads: 200, every: 10 * ms}
+)
 
 // A point is the outcome of a workload at one round trip.
 type point struct {
@@ -52,7 +52,7 @@ func worseThanDead(points []point, shedIfDead int) (worse []point) {
 }
 
 func TestSweepSlowRedisShedsNoMoreThanDead(t *testing.T) {
-	for _, w := range workloads {
+	for _, w := range []workload{heldKeys, coldMisses} {
 		t.Run(w.name, func(t *testing.T) {
 			inVirtualTime(t, func(t *testing.T, redis *virtualServer) {
 				w.fill(t, redis)
@@ -127,7 +127,11 @@ func (w workload) run(t *testing.T, redis server, name string, spoil func(*scrat
 	cache, closeAll := w.open(t, redis, proxy, name)
 	defer closeAll()
 	spoil(proxy)
+	return w.read(t, cache)
+}
 
+// read makes the workload's reads, and returns how many are shed.
+func (w workload) read(t *testing.T, cache *levee.Cache[int, int]) int {
 	var shed atomic.Int64
 	var readers sync.WaitGroup
 	for key := range w.reads {
@@ -140,7 +144,7 @@ func (w workload) run(t *testing.T, redis server, name string, spoil func(*scrat
 			if got, err := cache.Get(ctx, key); errors.Is(err, levee.ErrOverloaded) {
 				shed.Add(1)
 			} else if err != nil || got != sweptValue {
-				t.Errorf("%s: key %d gives %d, %v", name, key, got, err)
+				t.Errorf("key %d gives %d, %v", key, got, err)
 			}
 		})
 		time.Sleep(w.every)
