@@ -11,14 +11,15 @@ func (v *verdict) lagged(l *load, at cell, n int) bool {
 	return at.cache.replica && l.saw[at.key] < n && v.versions[at][n].committed < l.start
 }
 
-// lagIsUp reports whether r began more than ReplicaLag after w had reached everyone.
-func (v *verdict) lagIsUp(w *write, r *read) bool {
-	return r.start-replicaLag-clockSlack > v.settled(w.end)
+// lagIsUp reports whether r began more than ReplicaLag after w had reached everyone,
+// and after the end of l. A later write that came before l starts the lag again.
+func (v *verdict) lagIsUp(w *write, l *load, r *read) bool {
+	return r.start-replicaLag-clockSlack > max(v.settled(w.end), l.end)
 }
 
 // mayLag reports whether r may return the value of l, which the replica kept from seeing w.
 func (v *verdict) mayLag(r *read, l *load, w *write, returnedBefore bool) bool {
-	if !v.lagIsUp(w, r) || mayHaveWaited(r, l, returnedBefore) {
+	if !v.lagIsUp(w, l, r) || mayHaveWaited(r, l, returnedBefore) {
 		return true
 	}
 	if v.missedLagNote(w, l, r.cell) && v.allows(lostLagNote) {
@@ -39,6 +40,7 @@ func mayHaveWaited(r *read, l *load, returnedBefore bool) bool {
 // countLag counts a read of version n as a check if a load had missed that version,
 // and its value would now be a violation.
 func (v *verdict) countLag(r *read, n int) {
-	v.countIf(lagEnds, r.cache.replica && v.lagIsUp(v.versions[r.cell][n].write, r) &&
-		slices.ContainsFunc(v.loadsOf[r.cell], func(l *load) bool { return v.lagged(l, r.cell, n) }))
+	v.countIf(lagEnds, r.cache.replica && slices.ContainsFunc(v.loadsOf[r.cell], func(l *load) bool {
+		return v.lagged(l, r.cell, n) && v.lagIsUp(v.versions[r.cell][n].write, l, r)
+	}))
 }
