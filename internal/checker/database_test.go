@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/levee/levee"
 )
 
 // A database is the model behind the caches. Its versions and loads are part of the history.
@@ -24,10 +26,11 @@ type database struct {
 
 // A mood is how the database treats the loads that begin now.
 type mood struct {
-	healthy  bool          // none fails by chance
-	failing  bool          // all fail
-	stall    time.Duration // all take this much longer
-	overruns int           // this many ignore their context until past their Timeout
+	healthy   bool          // none fails by chance
+	failing   bool          // all fail
+	nilErrors bool          // all that fail do so with a nil pointer, in a cache that has those
+	stall     time.Duration // all take this much longer
+	overruns  int           // this many ignore their context until past their Timeout
 }
 
 // slowLoad is how long a key beyond those of its table takes. Only renewal keeps its lease.
@@ -47,7 +50,17 @@ func (d *database) exists(s *setup) bool {
 	if s.filter {
 		return d.random.IntN(2) == 0
 	}
-	return d.random.IntN(8) != 0
+	// A not-found names no load, so nobody could tell whether the replica was behind.
+	return s.replica || d.random.IntN(8) != 0
+}
+
+// visible is the version of a row that a load which begins at t sees.
+func (d *database) visible(c cell, t instant) int {
+	n := len(d.versions[c]) - 1
+	for c.cache.replica && n > 0 && d.versions[c][n].committed > t-replicaDelay {
+		n--
+	}
+	return n
 }
 
 func (d *database) locked(f func()) {
@@ -88,14 +101,18 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 		d.loads = append(d.loads, l)
 		l.id, l.start, l.saw = len(d.loads), d.now(), make(map[int]int)
 		for _, key := range keys {
-			versions := d.versions[cell{l.cache, key}]
-			if l.saw[key] = len(versions) - 1; versions[l.saw[key]].exists {
+			at := cell{l.cache, key}
+			if l.saw[key] = d.visible(at, l.start); d.versions[at][l.saw[key]].exists {
 				values[key] = value{l.cache.name, key, l.saw[key], l.id}
 			}
 		}
 		pause, stubborn = d.pause(keys[0] >= l.cache.keys)
 		l.failed = d.mood.failing || !d.mood.healthy && d.random.IntN(25) == 0
 		panics = l.failed && d.random.IntN(3) == 0
+		l.nilError = l.failed && l.cache.nilErrors && (d.mood.nilErrors || d.random.IntN(2) == 0)
+		if !l.failed && !d.mood.healthy && len(keys) > 1 && d.random.IntN(4) == 0 {
+			l.failedKeys = []int{keys[d.random.IntN(len(keys))]}
+		}
 	})
 	defer d.running.Done()
 	defer d.locked(func() { l.end = d.now() })
@@ -107,11 +124,19 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 		d.locked(func() { l.failed = true })
 		return nil, ctx.Err()
 	}
+	if l.nilError {
+		return nil, (*pointerError)(nil)
+	}
 	if panics {
 		panic(fmt.Sprint(failureText, l.id))
 	}
 	if l.failed {
 		return nil, fmt.Errorf("%s%d", failureText, l.id)
+	}
+	if len(l.failedKeys) > 0 {
+		key := l.failedKeys[0]
+		delete(values, key)
+		return values, &levee.BatchError[int]{Failed: map[int]error{key: fmt.Errorf("%s%d", failureText, l.id)}}
 	}
 	return values, nil
 }

@@ -2,6 +2,7 @@ package checker
 
 import (
 	"fmt"
+	"slices"
 	"sort"
 	"time"
 
@@ -41,6 +42,7 @@ type call struct {
 	span
 	process  int
 	method   string
+	nested   bool    // a loader made it, with the context that it was given
 	deadline instant // when its context was to end
 	ctxErr   error   // the context's, once the call had returned
 }
@@ -87,23 +89,29 @@ type version struct {
 	write     *write
 }
 
-// A load is one call of a loader.
+// A load is one call of a loader. Its span is the time for which it used the database.
 type load struct {
 	span
 	id, process int
+	caller      *call   // that started it, if any
+	entered     instant // when its loader was called; a nested read comes between this and start
 	asked       instant // its flight, and so its lease, began after this; 0 if no call started it
 	deadline    instant // the origin's Timeout
 	relinks     uint64  // of its process, once it had begun
 	cache       *setup
 	saw         map[int]int // the version of each key
 	failed      bool
+	nilError    bool  // it failed with a nil pointer, which cannot name it
+	failedKeys  []int // that it names in a BatchError, beside the rows of the others
 }
+
+func (l *load) failedFor(key int) bool { return l.failed || slices.Contains(l.failedKeys, key) }
 
 // inTime is the part of the load for which levee still waited for it.
 func (l *load) inTime() span { return span{l.start, min(l.end, l.deadline)} }
 
 func (l *load) String() string {
-	return fmt.Sprintf("%v process %d: load %d of %s sees key:version %v, failed=%v", l.span, l.process, l.id, l.cache.name, l.saw, l.failed)
+	return fmt.Sprintf("%v process %d: load %d of %s sees key:version %v, failed=%v%v", l.span, l.process, l.id, l.cache.name, l.saw, l.failed, l.failedKeys)
 }
 
 // A barrier is proof that every write which returned before its start was in
@@ -115,11 +123,12 @@ type barrier struct {
 }
 
 // A fault's span lies inside the time for which it was in force, except that of a
-// restart or a replacement, which encloses it.
+// restart, an eviction or a replacement, which encloses it.
 type fault struct {
 	span
 	kind    faultKind
-	process int // 0 unless it is of one link
+	process int      // 0 unless it is of one link
+	evicted []string // the keys that an eviction removed
 }
 
 func (f fault) String() string {
@@ -137,6 +146,21 @@ type gauge struct {
 	value, limit int
 }
 
+// A lateUse is a call of a context's method after the call that was given it had returned.
+type lateUse struct {
+	at     instant
+	call   *call
+	method string
+}
+
+// A sample is one reading of a process's budget.
+type sample struct {
+	span
+	share   int
+	shed    uint64 // loads so far that waited MaxWait for a permit
+	outages uint64
+}
+
 // A history is all that a run did. Loads, barriers and stalls are in order of start.
 type history struct {
 	calls    int
@@ -147,9 +171,11 @@ type history struct {
 	barriers []barrier
 	faults   []fault
 	gauges   []gauge
-	stalls   []span          // when the machine did not run the test
-	born     map[int]instant // each process
-	pinned   map[int]bool    // the processes that pin
+	lateUses []lateUse
+	samples  map[int][]sample // of each process, in order
+	stalls   []span           // when the machine did not run the test
+	born     map[int]instant  // each process
+	pinned   map[int]bool     // the processes that pin
 }
 
 // barrierAfter is the index of the first barrier to start after t, or their number.

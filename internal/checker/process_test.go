@@ -8,35 +8,36 @@ import (
 	"time"
 
 	"github.com/levee/levee"
-	"github.com/levee/levee/internal/testserver"
+	"github.com/levee/levee/internal/scratch"
 )
 
 // A process is one Store with its Origin and caches, behind a proxy of its own.
 type process struct {
 	id      int
-	proxy   *testserver.TCPProxy
+	proxy   *scratch.Proxy
 	store   *levee.Store
 	origin  *levee.Origin
 	caches  map[*setup]*levee.Cache[int, value]
 	markers *levee.Cache[int64, bool]
 
 	stopping atomic.Bool
-	workers  sync.WaitGroup
+	workers  sync.WaitGroup // and its sampler
 }
 
-// askedKey is the context key of the time at which a call began.
-type askedKey struct{}
+// callKey is the context key of the call that a context belongs to.
+type callKey struct{}
 
 func (r *run) startProcess() *process {
 	p := &process{id: len(r.history.born) + 1, caches: map[*setup]*levee.Cache[int, value]{}}
 	r.history.born[p.id], r.history.pinned[p.id] = r.now(), p.id%2 == 1
-	p.proxy = testserver.Proxy(r.t, r.redis.Addr())
-	p.store, p.markers = r.openStore(p.proxy.URL())
+	p.proxy = r.redis.newProxy()
+	p.proxy.Delay(r.pace.roundTrip)
+	p.store, p.markers = r.openStore(p.proxy)
 
 	var err error
 	p.origin, err = levee.NewOrigin(levee.OriginConfig{
 		Name: "model", Store: p.store, FleetMaxLoads: fleetMaxLoads,
-		MaxQueue: maxQueue, MaxWait: 300 * ms, Timeout: loadTimeout, BreakFor: 100 * ms,
+		MaxQueue: maxQueue, MaxWait: maxWait, Timeout: loadTimeout, BreakFor: 100 * ms,
 	})
 	r.must(err)
 	r.t.Cleanup(p.close)
@@ -54,8 +55,8 @@ func (r *run) startProcess() *process {
 	return p
 }
 
-func (r *run) openStore(url string) (*levee.Store, *levee.Cache[int64, bool]) {
-	store, err := levee.OpenStore(url, levee.StoreConfig{Timeout: storeTimeout, LeaseTTL: leaseTTL})
+func (r *run) openStore(proxy *scratch.Proxy) (*levee.Store, *levee.Cache[int64, bool]) {
+	store, err := r.redis.openStore(proxy, levee.StoreConfig{Timeout: storeTimeout, LeaseTTL: leaseTTL})
 	r.must(err)
 	r.t.Cleanup(func() { _ = store.Close() }) // only a run that has failed leaves writes deferred
 	markers, err := levee.New(levee.Config[int64, bool]{
@@ -69,8 +70,14 @@ func (r *run) openStore(url string) (*levee.Store, *levee.Cache[int64, bool]) {
 
 func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 	loadMany := func(ctx context.Context, keys []int) (map[int]value, error) {
-		l := &load{process: p.id, cache: s, relinks: p.store.Stats().Relinks}
-		l.asked, _ = ctx.Value(askedKey{}).(instant)
+		l := &load{process: p.id, cache: s, entered: r.now()}
+		if l.caller, _ = ctx.Value(callKey{}).(*call); l.caller != nil {
+			l.asked = l.caller.start
+		}
+		if s.nests {
+			r.readNested(ctx, p, keys[0])
+		}
+		l.relinks = p.store.Stats().Relinks
 		deadline, _ := ctx.Deadline()
 		l.deadline = deadline.Sub(r.began)
 		return r.db.load(ctx, l, keys)
@@ -79,8 +86,14 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 		Name: s.name, Store: p.store, Origin: p.origin, LocalSize: s.localSize,
 		TTL: s.ttl, StaleWhileRevalidate: s.revalidate, StaleIfError: s.ifError, SlideUpTo: s.slideUpTo,
 		LoadContext: func(load, caller context.Context) context.Context {
-			return context.WithValue(load, askedKey{}, caller.Value(askedKey{}))
+			return context.WithValue(load, callKey{}, caller.Value(callKey{}))
 		},
+	}
+	if s.briefTTL > 0 {
+		cfg.TTLFunc = func(int, value) time.Duration { return s.ttlIn(p.id) }
+	}
+	if s.replica {
+		cfg.ReplicaLag = replicaLag
 	}
 	if s.batches {
 		cfg.LoadMany, cfg.MaxBatch = loadMany, 6
@@ -106,6 +119,10 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 // close may be called again.
 func (p *process) close() {
 	p.stopping.Store(true)
+	// A virtual clock stops for as long as a goroutine waits for a mutex, and Close may wait
+	// for one that is held across a call to Redis. So no reply must need time to arrive.
+	p.proxy.Delay(0)
+	time.Sleep(virtualPace.roundTrip)
 	for _, c := range p.caches {
 		if c != nil {
 			_ = c.Close()

@@ -60,12 +60,24 @@ func (v *verdict) judgeError(r *read) {
 		var n int
 		_, _ = fmt.Sscanf(id, "%d", &n) // no load has the id 0
 		cause = func(l *load) bool { return l.id == n && l.process == r.process }
+		if i := slices.IndexFunc(v.loadsOf[r.cell], cause); i >= 0 {
+			v.judgeFailedKey(r, v.loadsOf[r.cell][i])
+		}
 	case strings.Contains(text, "the load timed out"):
 		cause = func(l *load) bool { return l.process == r.process && l.deadline < r.end }
 	case strings.Contains(text, "failed twice in other processes"):
-		cause = func(l *load) bool { return l.start < r.end && (l.failed || l.deadline < l.end) }
+		cause = func(l *load) bool { return l.start < r.end && (l.failedFor(r.key) || l.deadline < l.end) }
 	case errors.Is(r.err, context.Canceled):
 		v.violate(ownFailure, "the call's own context was not cancelled", r.event())
+		return
+	case r.cache.nilErrors:
+		// The text of this error is levee's to choose, so only its time ties it to a load.
+		v.checks[nilPointer]++
+		if !slices.ContainsFunc(v.loadsOf[r.cell], func(l *load) bool {
+			return l.nilError && l.process == r.process && l.end < r.end && r.start < l.end+lateLanding+v.stalled(span{l.end, r.end})
+		}) {
+			v.violate(nilPointer, "the error is of no known kind, and no load has just returned a nil pointer", r.event())
+		}
 		return
 	default:
 		v.violate(noRedisError, "the error is not the loader's, the budget's or the context's", r.event())
@@ -73,6 +85,29 @@ func (v *verdict) judgeError(r *read) {
 	}
 	if v.checks[ownFailure]++; !slices.ContainsFunc(v.loadsOf[r.cell], cause) {
 		v.violate(ownFailure, "no load of this key has failed in that way", r.event())
+	}
+}
+
+// judgeFailedKey wants r, which got the error of l, to be of a key that l failed.
+func (v *verdict) judgeFailedKey(r *read, l *load) {
+	if len(l.failedKeys) == 0 {
+		return
+	}
+	if v.checks[onlyNamedKeys]++; !l.failedFor(r.key) {
+		v.violate(onlyNamedKeys, "the load's BatchError does not name this key", l.event(), r.event())
+	}
+}
+
+// judgeContexts wants a caller's context left alone once its call has returned.
+func (v *verdict) judgeContexts() {
+	for _, l := range v.loads {
+		v.countIf(contextLeftAlone, l.caller != nil && l.caller.end < l.entered)
+	}
+	for _, use := range v.lateUses {
+		c := use.call
+		v.violate(contextLeftAlone, "the context may by then be another request's",
+			event{c.start, fmt.Sprintf("%v process %d: %s", c.span, c.process, c.method)},
+			event{use.at, fmt.Sprintf("%.4fs its context's %s is called", use.at.Seconds(), use.method)})
 	}
 }
 

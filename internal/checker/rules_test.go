@@ -35,7 +35,13 @@ func (s *story) barrier(start int, relinks uint64) {
 }
 
 func (s *story) fault(kind faultKind, process, start, end int) {
-	s.faults = append(s.faults, fault{millis(start, end), kind, process})
+	s.faults = append(s.faults, fault{span: millis(start, end), kind: kind, process: process})
+}
+
+// evict takes a millisecond.
+func (s *story) evict(kind faultKind, start int, key string) *fault {
+	s.faults = append(s.faults, fault{span: millis(start, start+1), kind: kind, evicted: []string{key}})
+	return &s.faults[len(s.faults)-1]
 }
 
 func (s *story) write(process, start, end int) *write {
@@ -47,11 +53,26 @@ func (s *story) write(process, start, end int) *write {
 // load sees the last version that the story has so far.
 func (s *story) load(process, start, end int) *load {
 	l := &load{
-		span: millis(start, end), id: len(s.loads) + 1, process: process, asked: instant(start) * ms, deadline: never,
+		span: millis(start, end), id: len(s.loads) + 1, process: process, entered: instant(start) * ms, asked: instant(start) * ms, deadline: never,
 		cache: s.at.cache, saw: map[int]int{0: len(s.versions[s.at]) - 1},
 	}
 	s.loads = append(s.loads, l)
 	return l
+}
+
+// laggingLoad tells of a write at 20 that has settled by 31, and of a load at 40 that misses it.
+func (s *story) laggingLoad(method string) *load {
+	s.at.cache.replica = true
+	l := s.load(2, 40, 41)
+	s.write(1, 20, 21).method = method
+	s.barrier(30, 0)
+	return l
+}
+
+// shedAt has process 1, with a share of one, shed a load for its wait. It returns the last sample.
+func (s *story) shedAt(end int) *sample {
+	s.samples = map[int][]sample{1: {{span: millis(end-10, end-10), share: 1}, {span: millis(end, end), share: 1, shed: 1}}}
+	return &s.samples[1][1]
 }
 
 // read takes a millisecond, and returns l's value from the local tier, or else err.
@@ -198,6 +219,50 @@ var stories = []struct {
 		s.gauges = []gauge{{name: "loads waiting", value: 13, limit: 12}}
 		return func() { s.gauges[0].value-- }
 	}},
+	{"a replica's old row outlives the lag", lagEnds, func(s *story) func() {
+		l := s.laggingLoad("Invalidate")
+		r := s.read(2, 400, l, nil)
+		return func() { r.span = millis(300, 301) }
+	}},
+	{"a restart loses the note of a lag for good", lagEnds, func(s *story) func() {
+		l := s.laggingLoad("Invalidate")
+		s.fault(emptyRestart, 0, 33, 35)
+		s.barrier(200, 0)
+		r := s.read(2, 600, l, nil)
+		return func() { r.span = millis(400, 401) }
+	}},
+	{"a load is shed beside an idle permit", shedOnlyIfFull, func(s *story) func() {
+		s.shedAt(500)
+		l := s.load(1, 400, 500)
+		return func() { l.entered = 300 * ms }
+	}},
+	{"a load is shed with Redis up", shedOnlyIfFull, func(s *story) func() {
+		last := s.shedAt(500)
+		return func() { last.outages++ }
+	}},
+	{"a reload reads a context that has gone back to its pool", contextLeftAlone, func(s *story) func() {
+		r := s.read(1, 20, s.load(1, 10, 11), nil)
+		s.lateUses = []lateUse{{30 * ms, r.call, "Value"}}
+		return func() { s.lateUses = nil }
+	}},
+	{"one row fails a whole batch", onlyNamedKeys, func(s *story) func() {
+		l := s.load(1, 5, 10)
+		l.failedKeys = []int{1}
+		s.read(1, 9, nil, fmt.Errorf("%s%d", failureText, l.id))
+		return func() { l.failedKeys = []int{s.at.key} }
+	}},
+	{"a reader takes another process's TTL", ownTTL, func(s *story) func() {
+		s.at.cache.briefTTL = 200 * ms
+		r := s.read(2, 500, s.load(1, 10, 11), nil)
+		return func() { r.process = 1 }
+	}},
+	{"a nil pointer fails a later call", nilPointer, func(s *story) func() {
+		s.at.cache.nilErrors = true
+		l := s.load(1, 5, 10)
+		l.failed, l.nilError = true, true
+		r := s.read(1, 5000, nil, defused((*pointerError)(nil)))
+		return func() { r.start = 4 * ms }
+	}},
 }
 
 func TestRulesRejectBadHistories(t *testing.T) {
@@ -207,11 +272,11 @@ func TestRulesRejectBadHistories(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			s := newStory()
 			excuse := test.tell(s)
-			if v := judge(&s.history); !maps.Equal(v.broken, map[rule]int{test.breaks: 1}) {
+			if v := judge(&s.history, allowed); !maps.Equal(v.broken, map[rule]int{test.breaks: 1}) {
 				t.Errorf("broken: %v, want only %q\n%s", v.broken, test.breaks, strings.Join(v.reports(), "\n"))
 			}
 			excuse()
-			for _, report := range judge(&s.history).reports() {
+			for _, report := range judge(&s.history, allowed).reports() {
 				t.Error("in spite of the excuse, ", report)
 			}
 		})
@@ -223,8 +288,71 @@ func TestRulesRejectBadHistories(t *testing.T) {
 	}
 }
 
+// Each story breaks one rule, unless the allowance is in force. Once it has been
+// moved out of the allowance's reach, it breaks the rule in any case.
+var allowanceStories = []struct {
+	needs  allowance
+	breaks rule
+	tell   func(s *story) (moveOutOfReach func())
+}{
+	{abandonedNestedLoad, budget, func(s *story) func() {
+		for process := range fleetMaxLoads + 1 {
+			s.load(process, 10+process, 50)
+		}
+		r := s.read(1, 11, nil, levee.ErrOverloaded)
+		r.nested = true
+		return func() { r.end = 40 * ms } // the loader still waits
+	}},
+	{joinAfterLostLedger, budget, func(s *story) func() {
+		for process := range fleetMaxLoads + 1 {
+			s.load(process, 10+process, 50)
+		}
+		f := s.evict(evictedLedger, 2, "levee:ledger:model")
+		s.born = map[int]instant{1: 5 * ms}
+		return func() { f.span = millis(7, 8) } // it had joined by then
+	}},
+	{lostGeneration, missedWrite, func(s *story) func() {
+		l := s.load(2, 10, 11)
+		w := s.write(1, 20, 21)
+		w.method = "InvalidateAll"
+		s.evict(evictedGeneration, 25, generationKey(s.at.cache))
+		s.barrier(30, 1)
+		s.read(2, 40, l, nil)
+		return func() { w.method = "Invalidate" }
+	}},
+	{lostLagNote, lagEnds, func(s *story) func() {
+		s.read(2, 400, s.laggingLoad("Invalidate"), nil)
+		f := s.evict(evictedLagNotes, 35, recordKey(s.at))
+		return func() { f.evicted = []string{recordKey(cell{s.at.cache, 1})} }
+	}},
+}
+
+func TestAllowancesAreNeededAndNarrow(t *testing.T) {
+	untold := maps.Clone(allowed)
+	for _, test := range allowanceStories {
+		delete(untold, test.needs)
+		t.Run(string(test.needs), func(t *testing.T) {
+			s := newStory()
+			moveOutOfReach := test.tell(s)
+			expect := func(when string, allowed map[allowance]bool, want map[rule]int) {
+				if v := judge(&s.history, allowed); !maps.Equal(v.broken, want) {
+					t.Errorf("broken %s: %v, want %v\n%s", when, v.broken, want, strings.Join(v.reports(), "\n"))
+				}
+			}
+			only, broken := map[allowance]bool{test.needs: true}, map[rule]int{test.breaks: 1}
+			expect("without the allowance", nil, broken)
+			expect("with it", only, nil)
+			moveOutOfReach()
+			expect("out of its reach", only, broken)
+		})
+	}
+	for a := range untold {
+		t.Errorf("no story needs %q", a)
+	}
+}
+
 func TestAnEmptyRunChecksTooLittle(t *testing.T) {
-	gaps := judge(&newStory().history).gaps(1, 1)
+	gaps := judge(&newStory().history, allowed).gaps(1, 1)
 	if want := 2 + len(faultKinds) + len(least); len(gaps) != want {
 		t.Errorf("%d gaps, want %d: %q", len(gaps), want, gaps)
 	}

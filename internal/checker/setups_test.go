@@ -14,7 +14,12 @@ const (
 
 	storeTimeout = 250 * time.Millisecond
 	leaseTTL     = 1200 * time.Millisecond
+	maxWait      = 300 * time.Millisecond
 	loadTimeout  = 2200 * time.Millisecond
+
+	// The model replica shows a version replicaDelay after its commit.
+	replicaDelay = 200 * time.Millisecond
+	replicaLag   = 300 * time.Millisecond
 
 	// patience bounds each wait for something that must happen. Only a hang reaches it.
 	patience = time.Minute
@@ -29,10 +34,15 @@ type setup struct {
 
 	ttl, revalidate, ifError, slideUpTo time.Duration
 
+	briefTTL time.Duration // if set, TTLFunc gives this in the processes with even ids, and ttl in the others
+
 	localSize int
 	batches   bool
 	filter    bool
-	pins      int // the keys below this, in the processes that pin
+	replica   bool // its loader reads the replica, and its rows always exist
+	nilErrors bool // half of the loads that fail return a nil *pointerError
+	nests     bool // its loader first reads the same key of the first cache
+	pins      int  // the keys below this, in the processes that pin
 }
 
 // Short TTLs put values at every stage of their life. Long ones let a wrong value
@@ -45,9 +55,25 @@ var setups = []*setup{
 	{name: "pins", keys: 12, ttl: 400 * ms, pins: 3},
 	{name: "sliding", keys: 16, ttl: 200 * ms, slideUpTo: 700 * ms, ifError: 200 * ms},
 	{name: "remote", keys: 30, ttl: 5 * time.Second, revalidate: time.Second, localSize: levee.Off},
+	{name: "nested", keys: 40, ttl: 300 * ms, nests: true},
+	replicated,
+	edges,
 }
+
+var (
+	replicated = &setup{name: "replica", keys: 60, ttl: 20 * time.Second, replica: true}
+	edges      = &setup{name: "edges", keys: 24, ttl: 10 * time.Second, briefTTL: 200 * ms, nilErrors: true}
+)
 
 // freshFor is the greatest age of a value that is not stale.
 func (s *setup) freshFor() time.Duration { return max(s.ttl, s.slideUpTo) }
+
+// ttlIn is the TTL of a value in one process.
+func (s *setup) ttlIn(process int) time.Duration {
+	if s.briefTTL > 0 && process%2 == 0 {
+		return s.briefTTL
+	}
+	return s.ttl
+}
 
 func (s *setup) staleWindow() time.Duration { return max(s.revalidate, s.ifError) }

@@ -11,12 +11,13 @@ import (
 )
 
 func (r *run) startTraffic(p *process) {
+	p.workers.Go(func() { r.sampleBudget(p) })
 	for worker := range workersEach {
 		random := r.stream(uint64(100*p.id + worker))
 		p.workers.Go(func() {
 			for !p.stopping.Load() {
 				r.operate(p, random)
-				time.Sleep(between(random, 0, 2*ms))
+				time.Sleep(r.pace.pause(r.now(), random))
 			}
 		})
 	}
@@ -68,24 +69,30 @@ func (r *run) operate(p *process, random *rand.Rand) {
 
 // begin starts a call whose context ends after limit, by a cancellation or a deadline.
 func (r *run) begin(p *process, limit time.Duration, cancels bool) (_ context.Context, _ *call, done func()) {
+	return r.beginIn(context.Background(), p, limit, cancels)
+}
+
+func (r *run) beginIn(ctx context.Context, p *process, limit time.Duration, cancels bool) (_ context.Context, _ *call, done func()) {
 	r.calls.Add(1)
 	c := &call{span: span{start: r.now()}, process: p.id}
 	c.deadline = c.start + limit
-	ctx := context.WithValue(context.Background(), askedKey{}, c.start)
+	ctx = context.WithValue(ctx, callKey{}, c)
 	if !cancels {
 		ctx, cancel := context.WithTimeout(ctx, limit)
-		return ctx, c, cancel
+		return &pooledContext{Context: ctx, run: r, call: c}, c, cancel
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	timer := time.AfterFunc(limit, cancel)
-	return ctx, c, func() {
+	return &pooledContext{Context: ctx, run: r, call: c}, c, func() {
 		timer.Stop()
 		cancel()
 	}
 }
 
+// end notes that the call has returned. Its context is one that begin made.
 func (r *run) end(ctx context.Context, c *call, method string) {
 	c.end, c.method, c.ctxErr = r.now(), method, ctx.Err()
+	ctx.(*pooledContext).returned.Store(true)
 }
 
 func (r *run) record(reads ...read) {
@@ -97,6 +104,7 @@ func (r *run) record(reads ...read) {
 func (r *run) lookup(ctx context.Context, p *process, c *call, at cell) error {
 	result, err := p.caches[at.cache].Lookup(ctx, at.key)
 	r.end(ctx, c, "Lookup")
+	err = defused(err)
 	r.record(read{c, at, result.Value, err, result.Source, result.Stale})
 	return err
 }
@@ -104,7 +112,27 @@ func (r *run) lookup(ctx context.Context, p *process, c *call, at cell) error {
 func (r *run) get(ctx context.Context, p *process, c *call, at cell) {
 	v, err := p.caches[at.cache].Get(ctx, at.key)
 	r.end(ctx, c, "Get")
-	r.record(read{call: c, cell: at, value: v, err: err})
+	r.record(read{call: c, cell: at, value: v, err: defused(err)})
+}
+
+// readNested is the read that a loader makes of another cache on the same Origin.
+// For one key in eight, the loader is too impatient to wait for a load.
+func (r *run) readNested(ctx context.Context, p *process, key int) {
+	limit := 200 * ms
+	if key%8 == 7 {
+		limit = ms
+	}
+	ctx, c, done := r.beginIn(ctx, p, limit, false)
+	defer done()
+	c.nested = true
+	// These keys are seldom read, so they are often to be loaded.
+	at := cell{setups[0], setups[0].keys/2 + key}
+	result, err := p.caches[at.cache].Lookup(ctx, at.key)
+	r.end(ctx, c, "a loader's Lookup")
+	if closing := p.stopping.Load() && errors.Is(err, levee.ErrClosed); closing {
+		err, c.ctxErr = context.Canceled, context.Canceled // Close is about to cancel the loader too
+	}
+	r.record(read{c, at, result.Value, err, result.Source, result.Stale})
 }
 
 func (r *run) getMany(ctx context.Context, p *process, c *call, s *setup, keys []int) {
@@ -115,7 +143,7 @@ func (r *run) getMany(ctx context.Context, p *process, c *call, s *setup, keys [
 		v, found := values[key]
 		one := read{call: c, cell: cell{s, key}, value: v, err: err}
 		if partial {
-			one.err = batch.Failed[key]
+			one.err = defused(batch.Failed[key])
 		}
 		if one.err == nil && !found {
 			one.err = levee.ErrNotFound
@@ -150,6 +178,13 @@ func (r *run) write(ctx context.Context, p *process, c *call, method string, s *
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.history.writes = append(r.history.writes, w)
+}
+
+// invalidate commits new versions of the keys, and tells levee.
+func (r *run) invalidate(p *process, s *setup, keys ...int) {
+	ctx, c, done := r.begin(p, time.Second, false)
+	defer done()
+	r.write(ctx, p, c, "Invalidate", s, slices.Clone(keys))
 }
 
 // answered reads a key once, and reports whether it got a value or a not-found.

@@ -13,22 +13,28 @@ import (
 type rule string
 
 const (
-	oneLoad      rule = "1 one load in the fleet"
-	oneLoadHere  rule = "1 one load in a process"
-	twoLoads     rule = "1 two loads at most"
-	budget       rule = "2 budget"
-	staleFill    rule = "3 no stale fill"
-	realValue    rule = "3 real value"
-	ownWrite     rule = "4 own write"
-	heardWrite   rule = "4 heard write"
-	missedWrite  rule = "4 missed write"
-	boundedAge   rule = "5 bounded age"
-	noRedisError rule = "6 no Redis error"
-	saysDeferred rule = "6 write says deferred"
-	noFalseMiss  rule = "7 no false not-found"
-	endsOnTime   rule = "8 ends on time"
-	ownFailure   rule = "8 own failure"
-	boundedSize  rule = "9 bounded size"
+	oneLoad          rule = "1 one load in the fleet"
+	oneLoadHere      rule = "1 one load in a process"
+	twoLoads         rule = "1 two loads at most"
+	budget           rule = "2 budget"
+	shedOnlyIfFull   rule = "2 no shedding with room to spare"
+	staleFill        rule = "3 no stale fill"
+	lagEnds          rule = "3 replica lag ends"
+	realValue        rule = "3 real value"
+	ownWrite         rule = "4 own write"
+	heardWrite       rule = "4 heard write"
+	missedWrite      rule = "4 missed write"
+	boundedAge       rule = "5 bounded age"
+	ownTTL           rule = "5 the reader's own TTLFunc"
+	noRedisError     rule = "6 no Redis error"
+	saysDeferred     rule = "6 write says deferred"
+	noFalseMiss      rule = "7 no false not-found"
+	endsOnTime       rule = "8 ends on time"
+	ownFailure       rule = "8 own failure"
+	contextLeftAlone rule = "8 context left alone after the call"
+	onlyNamedKeys    rule = "8 only the named keys of a batch fail"
+	nilPointer       rule = "8 a nil pointer fails its own load"
+	boundedSize      rule = "9 bounded size"
 )
 
 // These are counted like rules. They are the hard cases, without which a rule
@@ -36,34 +42,50 @@ const (
 const (
 	renewedLease   rule = "1 ... of a load that outlasts LeaseTTL"
 	fullBudget     rule = "2 ... with every permit taken"
+	nestedLoad     rule = "2 ... of a load that a loader asked for"
 	deferredWrite  rule = "4 ... that was deferred"
 	undoneWrite    rule = "4 ... that a snapshot may have undone"
 	staleAge       rule = "5 ... of a stale copy"
 	cutOffRead     rule = "6 ... from the origin while cut off"
+	soundRowCached rule = "8 ... and its other rows are cached"
 	contextExpired rule = "8 ... after its context ended"
 )
 
 // least is how many checks of each kind a run must make.
 var least = map[rule]int{
-	oneLoad: 20, renewedLease: 1, oneLoadHere: 20, twoLoads: 500, budget: 500, fullBudget: 1,
-	staleFill: 10, realValue: 5000,
+	oneLoad: 20, renewedLease: 1, oneLoadHere: 20, twoLoads: 500, budget: 500, fullBudget: 1, nestedLoad: 10, shedOnlyIfFull: 1,
+	staleFill: 10, lagEnds: 10, realValue: 5000,
 	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, undoneWrite: 1,
-	boundedAge: 2000, staleAge: 20, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
-	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20, boundedSize: 100,
+	boundedAge: 2000, staleAge: 20, ownTTL: 10, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
+	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20,
+	nilPointer: 1, onlyNamedKeys: 1, soundRowCached: 1, contextLeftAlone: 5, boundedSize: 100,
 }
 
 // A verdict is what the rules made of a history.
 type verdict struct {
 	*history
-	loadsOf map[cell][]*load // in order of start
+	loadsOf     map[cell][]*load // in order of start
+	nestedReads map[cell][]*read
+
+	allowed map[allowance]bool
+	excused map[allowance]int
 
 	checks map[rule]int
 	broken map[rule]int
 	shown  map[rule][]string
 }
 
-func judge(h *history) *verdict {
-	v := &verdict{history: h, loadsOf: map[cell][]*load{}, checks: map[rule]int{}, broken: map[rule]int{}, shown: map[rule][]string{}}
+func judge(h *history, allowed map[allowance]bool) *verdict {
+	v := &verdict{
+		history: h, loadsOf: map[cell][]*load{}, nestedReads: map[cell][]*read{},
+		allowed: allowed, excused: map[allowance]int{},
+		checks: map[rule]int{}, broken: map[rule]int{}, shown: map[rule][]string{},
+	}
+	for i := range h.reads {
+		if r := &h.reads[i]; r.nested {
+			v.nestedReads[r.cell] = append(v.nestedReads[r.cell], r)
+		}
+	}
 	for _, l := range h.loads {
 		for key := range l.saw {
 			v.loadsOf[cell{l.cache, key}] = append(v.loadsOf[cell{l.cache, key}], l)
@@ -71,8 +93,10 @@ func judge(h *history) *verdict {
 	}
 	v.judgeLoads()
 	v.judgeBudget()
+	v.judgeShedding()
 	v.judgeAnswers()
 	v.judgeCalls()
+	v.judgeContexts()
 	v.judgeGauges()
 	return v
 }
@@ -155,6 +179,7 @@ func (v *verdict) summary() string {
 	fmt.Fprintf(&b, "%d operations (%d keys read, %d writes), %d loads, %d barriers, %v stalled\n%d faults: %v\n",
 		v.calls, len(v.reads), len(v.writes), len(v.loads), len(v.barriers), v.stalled(span{0, never}).Round(ms),
 		len(v.faults), v.faultsByKind())
+	fmt.Fprintf(&b, "allowances used: %v\n", v.excused)
 	fmt.Fprintf(&b, "%-40s %9s %7s", "rule", "checks", "broken")
 	for _, r := range slices.Sorted(maps.Keys(least)) {
 		fmt.Fprintf(&b, "\n%-40s %9d %7d", r, v.checks[r], v.broken[r])
