@@ -123,10 +123,11 @@ func (c *Claim) Update(need Need) {
 
 // StepAside gives up the turn of a claim that is preparing, but lets it go on. It is
 // for a preparation that waits for another process, and so may take any time.
+// The claim then counts as queued, so it keeps its turn if the queue is full.
 func (c *Claim) StepAside() {
 	c.q.mu.Lock()
 	defer c.q.mu.Unlock()
-	if c.phase == Preparing && !c.borrowed {
+	if c.phase == Preparing && !c.borrowed && c.q.queued() < c.q.cfg.MaxQueue {
 		c.leavePhase()
 		c.aside = true
 		c.enterPhase()
@@ -152,6 +153,7 @@ func (c *Claim) Ready() (hold time.Duration) {
 		c.moveTo(Ready)
 	}
 	q.dispatch()
+	q.shedIfFull(c)
 	return min(maxHold, q.cfg.MaxWait) + q.lookahead.span()
 }
 

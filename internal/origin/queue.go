@@ -1,6 +1,7 @@
 package origin
 
 import (
+	"cmp"
 	"container/list"
 	"errors"
 	"math"
@@ -33,7 +34,7 @@ const (
 // QueueConfig sets up a Queue.
 type QueueConfig struct {
 	Limit    int           // permits at first; see SetLimit
-	MaxQueue int           // claims that wait for their turn
+	MaxQueue int           // claims that wait for a turn or a permit
 	MaxWait  time.Duration // of a claim above Background
 	Rate     float64       // turns given per second; 0 for no limit
 }
@@ -190,21 +191,30 @@ func (q *Queue) takeToken() bool {
 	return false
 }
 
-// shedIfFull makes room after a claim has joined the line. It sheds a claim of a
-// lower class than the newcomer, or else the newcomer.
+// queued counts the claims that MaxQueue limits: all that wait, other than for Redis.
+func (q *Queue) queued() int { return q.waiting.len() + q.ready.len() + q.aside }
+
+// shedIfFull makes room after a claim has joined either line.
 func (q *Queue) shedIfFull(newcomer *Claim) {
-	if newcomer.phase != Waiting || q.waiting.len()+q.aside <= q.cfg.MaxQueue {
-		return
+	if newcomer.place != nil && q.queued() > q.cfg.MaxQueue {
+		q.shedFull++
+		q.victim(newcomer).shed(errs.Overloaded(errQueueFull))
+		q.dispatch()
 	}
-	victim := newcomer
+}
+
+// victim is the oldest claim of a lower class than the newcomer, or else the latest of
+// its own class to ask for a turn.
+func (q *Queue) victim(newcomer *Claim) *Claim {
 	for class := range newcomer.need.Class {
-		if oldest := q.waiting[class].Front(); oldest != nil {
-			victim = claimAt(oldest)
-			break
+		if oldest := cmp.Or(q.waiting[class].Front(), q.ready[class].Front()); oldest != nil {
+			return claimAt(oldest)
 		}
 	}
-	q.shedFull++
-	victim.shed(errs.Overloaded(errQueueFull))
+	if latest := q.waiting[newcomer.need.Class].Back(); latest != nil {
+		return claimAt(latest)
+	}
+	return newcomer
 }
 
 // SetLimit changes the number of permits. Those already out are not called back.
@@ -226,7 +236,7 @@ func (q *Queue) Usage() Usage {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return Usage{
-		Limit: q.limit, Running: q.running, Peak: q.peak, Queued: q.waiting.len() + q.ready.len() + q.aside,
+		Limit: q.limit, Running: q.running, Peak: q.peak, Queued: q.queued(),
 		ShedFull: q.shedFull, ShedWaited: q.shedWaited,
 	}
 }
