@@ -77,7 +77,7 @@ func failedKeys[K comparable](err error, keys []K, hasRows bool) (failed map[K]e
 				named++
 			}
 		}
-		return batch.Failed, named == len(batch.Failed) && (hasRows || named == len(keys))
+		return batch.Failed, named > 0 && named == len(batch.Failed) && (hasRows || named == len(keys))
 	}
 	return nil, false
 }

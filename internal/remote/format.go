@@ -100,7 +100,12 @@ func cutNumber(s string) (n int64, rest string, ok bool) {
 	return n, s[min(digits+1, len(s)):], digits > 0
 }
 
-func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
+func bytesOf(s string) []byte {
+	if s == "" {
+		return []byte{} // an empty value must not come back as a nil one
+	}
+	return unsafe.Slice(unsafe.StringData(s), len(s))
+}
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
