@@ -36,13 +36,13 @@ type follower struct {
 	store Store
 	link  Link
 
-	scanning sync.Mutex    // held by the goroutine that scans
-	retry    time.Duration // guarded by scanning
+	scanning chan struct{} // holds a token while a goroutine scans
+	retry    time.Duration // belongs to that goroutine
 }
 
 // Follow is Run for a cache that shares its filter through Redis.
 func (f *Filter) Follow(ctx context.Context, store Store, link Link) {
-	w := &follower{Filter: f, store: store, link: link}
+	w := &follower{Filter: f, store: store, link: link, scanning: make(chan struct{}, 1)}
 	for ctx.Err() == nil {
 		pause, err := w.step(ctx)
 		if err != nil {
@@ -50,7 +50,7 @@ func (f *Filter) Follow(ctx context.Context, store Store, link Link) {
 		}
 		f.sleepUntilWoken(ctx, pause)
 	}
-	w.scanning.Lock() // waits for the scan to end
+	w.scanning <- struct{}{} // waits for the scan to end
 }
 
 func (w *follower) step(ctx context.Context) (pause time.Duration, _ error) {
@@ -86,13 +86,15 @@ func (w *follower) step(ctx context.Context) (pause time.Duration, _ error) {
 // volunteer starts the scan that replaces an edition, unless any process is at it
 // already. The scanner then downloads the result like everyone else.
 func (w *follower) volunteer(ctx context.Context, generation int64, replaces string) error {
-	if !w.scanning.TryLock() {
+	select {
+	case w.scanning <- struct{}{}:
+	default:
 		return nil
 	}
 	token := remote.NewToken()
 	won, err := w.store.register(token, generation, replaces)
 	if !won {
-		w.scanning.Unlock()
+		<-w.scanning
 		return err
 	}
 	go func() {
@@ -102,7 +104,7 @@ func (w *follower) volunteer(ctx context.Context, generation int64, replaces str
 			_ = w.store.extend(token, w.retry) // it may be what was lost
 			sleep(ctx, w.retry)
 		}
-		w.scanning.Unlock()
+		<-w.scanning
 		w.Wake()
 	}()
 	return nil
