@@ -28,7 +28,7 @@ func (b *batch[K, V]) read() {
 			a.flight.BeginRead() // the link may have come up meanwhile, which fences every flight
 		}
 	}
-	b.readRecords(context.Background(), b.attempts) // Redis answers or fails in time
+	b.readRecords(context.Background(), b.attempts)               // Redis answers or fails in time
 	b.each(reading, func(a *attempt[K, V]) { a.fail(errGoexit) }) // nothing else leaves a reply untaken here
 }
 

@@ -73,7 +73,7 @@ const (
 	redisFailed    event = "no Redis"          // the load goes ahead, and its value stays in this process
 	permitGranted  event = "permit granted"    // to the whole batch
 	noPermitInTime event = "no permit in time" // the lease has been given back, for others to take
-	permitRefused  event = "permit refused"    // the cache or its origin is closing
+	permitRefused  event = "permit refused"    // the queue is full, or the cache or its origin is closing
 	loadEnded      event = "load ended"        // with a value, a not-found or an error
 	leaseEnded     event = "lease ended"       // and the flight with it
 )
