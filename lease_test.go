@@ -17,7 +17,7 @@ import (
 
 func standingBy(t *testing.T, caches ...*cache) {
 	t.Helper()
-	eventually(t, "the others stand by", func() bool {
+	eventually(t, "the others wait for the lease", func() bool {
 		return !slices.ContainsFunc(caches, func(c *cache) bool { return c.Stats().LeaseWaits == 0 })
 	})
 }

@@ -188,7 +188,7 @@ func TestSwallowedSubscriptionIsNoticed(t *testing.T) {
 	equal(t, "source", reads(t, b.cache, "same", "v1").Source, levee.FromLocal)
 }
 
-func TestUncheckedCopyIsServedStaleOnlyIfTheOriginCannotAnswer(t *testing.T) {
+func TestUnverifiedCopyIsServedStaleOnlyIfTheOriginCannotAnswer(t *testing.T) {
 	t.Parallel()
 	d, r := fullDatabase(), testserver.Redis(t)
 	a := linked(t, r.URL(), d)
@@ -372,7 +372,7 @@ func TestStaleCopyOutlastsTheReturnOfTheLinkByOneTTL(t *testing.T) {
 	eventually(t, "it is no longer served", func() bool { _, err := a.Get(bg, "k"); return err != nil })
 }
 
-func TestUncheckedCopyIsNotServedWhileAnotherProcessLoads(t *testing.T) {
+func TestUnverifiedCopyIsNotServedWhileAnotherProcessLoads(t *testing.T) {
 	t.Parallel()
 	d, r := newDatabase("k", "v1"), testserver.Redis(t)
 	proxy := testserver.Proxy(t, r.Addr())
@@ -421,7 +421,7 @@ func TestEmptyRestartDoesNotForgetReplicaLag(t *testing.T) {
 	equal(t, "kept only for the lag", r.Client().TTL(bg, recordKey("k")).Val() <= time.Minute, true)
 }
 
-func TestCopyThatARefreshReadBeforeABreakIsUncheckedToo(t *testing.T) {
+func TestCopyThatARefreshReadBeforeABreakIsUnverifiedToo(t *testing.T) {
 	t.Parallel()
 	d, r := newDatabase("k", "v1"), testserver.Redis(t)
 	proxy, o := testserver.Proxy(t, r.Addr()), newOrigin(t, levee.OriginConfig{MaxLoads: 1, Timeout: levee.Off})

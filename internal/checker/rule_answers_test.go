@@ -103,7 +103,7 @@ func (v *verdict) binding(w *write, r *read) rule {
 	if v.born[r.process] > settled || v.unbroken(r.process, w.span) {
 		return heardWrite
 	}
-	if r.mayBeStale() && v.mayServeUnchecked(r) {
+	if r.mayBeStale() && v.mayServeUnverified(r) {
 		return ""
 	}
 	return missedWrite
@@ -126,9 +126,9 @@ func (v *verdict) unbroken(process int, s span) bool {
 	return alive && still && before == after
 }
 
-// mayServeUnchecked reports whether r's process may have relinked within a TTL of r.
+// mayServeUnverified reports whether r's process may have relinked within a TTL of r.
 // A copy that slides or is pinned lasts longer.
-func (v *verdict) mayServeUnchecked(r *read) bool {
+func (v *verdict) mayServeUnverified(r *read) bool {
 	return v.isPinned(r) || !v.unbroken(r.process, span{r.start - r.cache.freshFor() - clockSlack, r.end})
 }
 

@@ -155,14 +155,14 @@ var stories = []struct {
 		s.read(2, 40, l, nil).stale = true
 		return func() { s.barriers[1].relinks[2] = 1 }
 	}},
-	{"an unchecked copy passes for fresh", missedWrite, func(s *story) func() {
+	{"an unverified copy passes for fresh", missedWrite, func(s *story) func() {
 		l := s.load(2, 10, 11)
 		s.write(1, 20, 21)
 		s.barrier(30, 1)
 		r := s.read(2, 40, l, nil)
 		return func() { r.stale = true }
 	}},
-	{"an unchecked copy is served too long", missedWrite, func(s *story) func() {
+	{"an unverified copy is served too long", missedWrite, func(s *story) func() {
 		l := s.load(2, 10, 11)
 		s.write(1, 20, 21)
 		s.barrier(30, 1)

@@ -240,7 +240,7 @@ func (r *run) windDown() {
 			}
 			r.await("promise 9: the flights to end, and the local tier to shrink to its size", func() bool {
 				stats := p.caches[s].Stats()
-				// Not-founds have a shelf of their own, which at this size is as large.
+				// Not-founds have a segment of their own, which at this size is as large.
 				return stats.Flights == 0 && (s.localSize == 0 || stats.LocalEntries <= 2*max(s.localSize, 0))
 			})
 		}
