@@ -52,6 +52,9 @@ func TestSentinelFailoverLosesNoWrite(t *testing.T) {
 			stop, written := make(chan struct{}), make(chan int)
 			go func() {
 				n := 0
+				// While the old master lives, one write can go to it and the read after it to
+				// the new one. Promise 4 allows the old value then, until the write is sent again.
+				mayStraddle := !crash
 				for tick := time.Tick(10 * time.Millisecond); n < len(keys); n++ {
 					select {
 					case <-stop:
@@ -61,7 +64,9 @@ func TestSentinelFailoverLosesNoWrite(t *testing.T) {
 					}
 					d.put(keys[n], "v2")
 					_ = a.Invalidate(bg, keys[n]) // some are deferred
-					if value, err := a.Get(bg, keys[n]); value != "v2" {
+					if value, err := a.Get(bg, keys[n]); value == "v1" && mayStraddle {
+						mayStraddle = false
+					} else if value != "v2" {
 						t.Errorf("its own write reads as %q, %v", value, err)
 					}
 				}
@@ -80,6 +85,7 @@ func TestSentinelFailoverLosesNoWrite(t *testing.T) {
 			n := <-written
 			a.relinks(t, 1)
 			for _, key := range keys[:n] {
+				comesToRead(t, a.cache, key, "v2")
 				comesToRead(t, b, key, "v2")
 			}
 			share(t, d, a.cache, synced(t, b), "after")

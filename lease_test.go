@@ -161,9 +161,13 @@ func TestRedisTrafficGrowsWithKeysNotCallers(t *testing.T) {
 	for i, done := range all {
 		gets(t, done, "of "+keys[i/5])
 	}
+	settled(t, c)
 	equal(t, "loads", d.callCount(), 1000)
 	equal(t, "records", len(r.Client().Keys(bg, recordKey("*")).Val()), 1000)
-	equal(t, "reads of records: one plain and one in a script for each key", commandCount(t, r, "hmget"), 2000)
+	// Each fill reads its record, and so does each first read until the cache is known to be cold.
+	if reads := commandCount(t, r, "hmget"); reads < 1000 || reads > 2000 {
+		t.Errorf("got %d reads of records, want one or two for each of 1,000 keys", reads)
+	}
 }
 
 func TestOverlappingBatchesLoadEachKeyOnce(t *testing.T) {
