@@ -93,6 +93,26 @@ func TestCallerIsAnsweredBeforeTheFillAndOthersWaitForIt(t *testing.T) {
 	equal(t, "source for the latecomer", (<-late).Source, levee.FromLocal)
 }
 
+func TestLatecomerWhoCannotWaitForTheFillTakesOnlyAFreshValue(t *testing.T) {
+	for ttl, want := range map[time.Duration]error{time.Hour: nil, time.Millisecond: context.DeadlineExceeded} {
+		r, d := testserver.Redis(t), fullDatabase()
+		gate, held := newGate(t, r), d.hold()
+		c := synced(t, newCache(t, d, gate.store, func(c *config) { c.TTL = ttl }))
+		first := start(bg, c, "k")
+		load := <-held
+		gate.stopScriptsOn("k")
+		load.finish()
+		pass := <-gate.stopped
+		gets(t, first, "of k")
+
+		ctx, cancel := context.WithTimeout(bg, 50*time.Millisecond)
+		_, err := c.Get(ctx, "k")
+		cancel()
+		close(pass)
+		equal(t, "error with a TTL of "+ttl.String(), err, want)
+	}
+}
+
 func TestCloseWaitsForAFill(t *testing.T) {
 	r, d := testserver.Redis(t), fullDatabase()
 	proxy := testserver.Proxy(t, r.Addr())

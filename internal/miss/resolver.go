@@ -155,7 +155,7 @@ func (r *Resolver[K, V]) join(ctx context.Context, read *Read[K, V], parent *ori
 	if role == flight.Joiner && !read.late {
 		r.Count.Coalesced.Add(1)
 	}
-	read.Answer.Err, read.late = err, role == flight.Latecomer
+	read.Answer, read.Stale, read.late = flight.Answer[V]{Err: err}, false, role == flight.Latecomer
 	return role == flight.Starter
 }
 
@@ -166,7 +166,8 @@ func (r *Resolver[K, V]) awaitAll(ctx context.Context, reads []Read[K, V], mayRe
 		if read.flight != nil && !read.Interest.Unattended {
 			late := read.late && mayRejoin
 			r.await(ctx, read, late)
-			read.NeedsFlight = late && ctx.Err() == nil
+			// A latecomer who has neither time nor a value gets its error from joining again.
+			read.NeedsFlight = late && (ctx.Err() == nil || read.Answer.Entry == nil)
 			rejoin = rejoin || read.NeedsFlight
 		}
 		read.flight = nil
@@ -182,6 +183,9 @@ func (r *Resolver[K, V]) await(ctx context.Context, read *Read[K, V], late bool)
 		a.Err = ctx.Err()
 	}
 	now := clock.Now()
+	if late && a.Entry != nil && now >= a.Entry.Fresh {
+		a = flight.Answer[V]{} // it did not wait for the load, so the bound on age holds for it
+	}
 	walkedAway := !ok && errors.Is(a.Err, context.Canceled)
 	if a.Err != nil && !warming && !walkedAway && !r.closed() {
 		if stale := read.flight.Copy(); stale.Entry != nil && now < r.cfg.Policy.LastResortUntil(read.Key, stale.Entry) {
