@@ -8,8 +8,7 @@ import (
 )
 
 // An Entry is a decoded value, or a not-found, with its times. Once it has been
-// handed to a tier or a flight only the end of its
-// fast path changes.
+// handed to a tier or a flight, only the end of its fast path changes.
 type Entry[V any] struct {
 	// Until this time a read has nothing to do but return the value. It is the
 	// earliest of Fresh and the times at which background work falls due.

@@ -65,7 +65,7 @@ func TestCallsOfABatchScriptShareARunAndFailApart(t *testing.T) {
 func TestMergingEndsWhenTheServerRefusesKeysThatAreApart(t *testing.T) {
 	node := testserver.Cluster(t).Owner("a") // to a plain client, it is one address with several slots
 	client := redis.NewClient(&redis.Options{Addr: node.Addr()})
-	defer client.Close() //nolint:errcheck // The test is over.
+	defer client.Close()
 	p, _ := New(client, 5*time.Second)
 	defer p.Close()
 	p.single.Restore()
