@@ -3,6 +3,7 @@ package pipe
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -201,6 +202,11 @@ func (s *Shard) serve() {
 // shard is retired. It reuses the slice of the pipeline that has just ended, if any.
 func (s *Shard) next(ended []*Call) []*Call {
 	clear(ended)
+	if len(ended) > 1 {
+		// The callers who have just been woken are likely to call again. If they run
+		// first, their calls share the next pipeline, and each pipeline costs system calls.
+		runtime.Gosched()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(ended) > 0 {
