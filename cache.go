@@ -131,7 +131,7 @@ func (c *Cache[K, V]) wireLocal() {
 // wireRemote joins the fleet, if there is one.
 func (c *Cache[K, V]) wireRemote() {
 	cfg := &c.cfg
-	tier := remote.Config[V]{Codec: cfg.Codec, NeedsSizes: cfg.LocalBytes > 0, Log: cfg.Logger}
+	tier := remote.Config[V]{Encode: cfg.Codec.Marshal, Decode: decoderOf(cfg.Codec), NeedsSizes: cfg.LocalBytes > 0, Log: cfg.Logger}
 	c.topic = link.Alone{Listener: listener[K, V]{c}}
 	if s := cfg.Store; s != nil {
 		tier.Pipe, tier.Names, tier.LeaseTTL = s.pipe, s.names.Cache(cfg.Name), s.cfg.LeaseTTL

@@ -27,6 +27,18 @@ func (jsonCodec[V]) Unmarshal(data []byte) (v V, err error) {
 	return v, err
 }
 
+// decoderOf returns a function that decodes into a zero V. JSON can do that in place,
+// which saves every hit an allocation and a copy.
+func decoderOf[V any](codec Codec[V]) func([]byte, *V) error {
+	if _, ok := codec.(jsonCodec[V]); ok {
+		return func(data []byte, into *V) error { return json.Unmarshal(data, into) }
+	}
+	return func(data []byte, into *V) (err error) {
+		*into, err = codec.Unmarshal(data)
+		return err
+	}
+}
+
 type rawCodec[V string | []byte] struct{}
 
 func (rawCodec[V]) Marshal(v V) ([]byte, error)      { return append([]byte(nil), v...), nil }

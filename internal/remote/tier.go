@@ -34,16 +34,12 @@ type Topic interface {
 	Defer(ids ...string)
 }
 
-// A Codec is the user's way to turn values into bytes and back.
-type Codec[V any] interface {
-	Marshal(V) ([]byte, error)
-	Unmarshal([]byte) (V, error)
-}
-
 // Config sets up a Tier.
 type Config[V any] struct {
 	Topic Topic
-	Codec Codec[V]
+	// These two run the user's Codec.
+	Encode func(V) ([]byte, error)
+	Decode func(data []byte, into *V) error
 	// NeedsSizes has values encoded even without a Store, to learn their size.
 	NeedsSizes bool
 	Log        *slog.Logger
@@ -151,7 +147,7 @@ func (t *Tier[V]) Encode(e *local.Entry[V]) ([]byte, error) {
 	if e.Absent || !t.Exists() && !t.cfg.NeedsSizes {
 		return nil, nil
 	}
-	data, err := guard.Call("the Codec", func() ([]byte, error) { return t.cfg.Codec.Marshal(e.Value) })
+	data, err := guard.Call("the Codec", func() ([]byte, error) { return t.cfg.Encode(e.Value) })
 	if err == nil && len(data) > MaxValue {
 		err = errTooLarge
 	}
@@ -170,8 +166,7 @@ func (t *Tier[V]) decode(v Value) (*local.Entry[V], error) {
 	if v.Absent {
 		return e, nil
 	}
-	var err error
-	if e.Value, err = guard.Call("the Codec", func() (V, error) { return t.cfg.Codec.Unmarshal(v.Data) }); err != nil {
+	if err := guard.Do("the Codec", func() error { return t.cfg.Decode(v.Data, &e.Value) }); err != nil {
 		return nil, err
 	}
 	e.Size = uint32(min(len(v.Data), MaxValue))
