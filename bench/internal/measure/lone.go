@@ -63,6 +63,12 @@ func (l *Lab) distantReader(ctx context.Context, c contender.Contender) (entrant
 	if err := cmp.Or(readAll(ctx, reader, l.newKeys(goroutines)), group{reader}.awaitFills(ctx)); err != nil {
 		return e, err
 	}
+	// After so many misses in a row levee would skip its first read of Redis. A Redis
+	// hit ends that, so that the measurement is of the slower, usual case.
+	shared := l.newKeys(1)
+	if err := cmp.Or(readAll(ctx, witness, shared), group{witness}.awaitFills(ctx), readAll(ctx, reader, shared)); err != nil {
+		return e, err
+	}
 	proxy.Delay(l.RoundTrip)
 
 	e.turn = func(time.Duration) (sample, error) {
