@@ -9,7 +9,8 @@ local NEW_RECORD = 1 -- the usual reply, and so the shortest
 -- rejected is a header that the caller has read already and cannot use: its value is
 -- due for a refresh, or does not decode.
 return eachKey(now, 3, 2, function(key, holder, rejected)
-  local left, lag = redis.call('PTTL', key), nil
+  local onlyLooks = string.sub(holder, 1, 1) == ' '
+  local left, lag = not onlyLooks and redis.call('PTTL', key), nil
   if left ~= -2 then
     local fields = redis.pcall('HMGET', key, headerField, 'lease', 'lag')
     if not fields or fields.err then -- not a hash: repair it
@@ -35,7 +36,7 @@ return eachKey(now, 3, 2, function(key, holder, rejected)
     end
   end
 
-  if string.sub(holder, 1, 1) == ' ' then
+  if onlyLooks then
     return {'free'}
   end
   redis.call('HSET', key, 'lease', holder .. deadline)
