@@ -15,14 +15,17 @@ func TestSlowLoadCannotUndoAWrite(t *testing.T) {
 		"InvalidateAll": func(c *cache) error { return c.InvalidateAll(bg) },
 		"Set":           func(c *cache) error { return c.Set(bg, "k", "v2") },
 	}
-	loads := map[string]func(*database, *cache) (begin func()){
-		"read":      func(_ *database, a *cache) func() { return func() { start(bg, a, "k") } },
-		"not-found": func(d *database, a *cache) func() { d.remove("k"); return func() { start(bg, a, "k") } },
-		"batch": func(_ *database, a *cache) func() {
+	loads := map[string]func(*testing.T, *database, *cache) (begin func()){
+		"read": func(_ *testing.T, _ *database, a *cache) func() { return func() { start(bg, a, "k") } },
+		"not-found": func(_ *testing.T, d *database, a *cache) func() {
+			d.remove("k")
+			return func() { start(bg, a, "k") }
+		},
+		"batch": func(_ *testing.T, _ *database, a *cache) func() {
 			return func() { go func() { _, _ = a.GetMany(bg, []string{"j", "k"}) }() }
 		},
-		"refresh": func(_ *database, a *cache) func() {
-			_, _ = a.Get(bg, "k")
+		"refresh": func(t *testing.T, _ *database, a *cache) func() {
+			reads(t, a, "k", "v1")
 			time.Sleep(10 * time.Millisecond)
 			return func() { _, _ = a.Get(bg, "k") }
 		},
@@ -32,7 +35,7 @@ func TestSlowLoadCannotUndoAWrite(t *testing.T) {
 			t.Run(loadName+" against "+writeName, func(t *testing.T) {
 				d := newDatabase("k", "v1")
 				a, b, r := pair(t, d, batched(d), func(c *config) { c.RefreshAhead = 0.999999 })
-				begin := prepare(d, a)
+				begin := prepare(t, d, a)
 				held := d.hold()
 				begin()
 				load := <-held

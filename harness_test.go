@@ -289,7 +289,7 @@ func wantText(t testing.TB, err error, part string) {
 // reads asserts a value, and returns the rest of the result.
 func reads(t testing.TB, c *cache, key, want string) levee.Result[string] {
 	t.Helper()
-	result, err := c.Lookup(bg, key)
+	result, err := lookupAndFill(t, c, key)
 	if err != nil || result.Value != want {
 		t.Fatalf("read %q: got %q and error %v, want %q", key, result.Value, err, want)
 	}
@@ -298,14 +298,26 @@ func reads(t testing.TB, c *cache, key, want string) levee.Result[string] {
 
 func lacks(t testing.TB, c *cache, key string) {
 	t.Helper()
-	_, err := c.Get(bg, key)
+	_, err := lookupAndFill(t, c, key)
 	wantErr(t, err, levee.ErrNotFound)
+}
+
+// lookupAndFill is Lookup, except that after a load it waits for Redis to take the result.
+// Most tests go on to look at the record, or at what another process finds.
+func lookupAndFill(t testing.TB, c *cache, key string) (levee.Result[string], error) {
+	t.Helper()
+	others := c.Stats().Flights
+	result, err := c.Lookup(bg, key)
+	if result.Source == levee.FromOrigin {
+		eventually(t, "the fill has ended", func() bool { return c.Stats().Flights <= others })
+	}
+	return result, err
 }
 
 // eventually waits for what a real server brings about.
 func eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out waiting until %s", what)
 		}
