@@ -50,22 +50,26 @@ func (p *Policy[K, V]) Adopt(key K, e *local.Entry[V], now clock.Instant) bool {
 	if !e.Absent {
 		limit = max(limit, min(e.Born.Add(p.cfg.SlideUpTo), now.Add(ttl)))
 	}
-	if limit < e.Fresh && p.countsDown(key, e, ttl) {
-		ttl = now.Add(ttl).Sub(e.Born)
-		limit = e.Born.Add(ttl)
+	// A countdown vouches for a record only if it ends no sooner than the record does.
+	// Otherwise the writer went by another rule, and the strict bound is the safe one.
+	if vouched := limit < e.Fresh && e.Fresh <= clock.Now().Add(ttl) && p.countsDown(key, e); !vouched {
+		e.Fresh, e.TTL = min(e.Fresh, limit), min(e.TTL, ttl)
 	}
-	e.Fresh, e.TTL = min(e.Fresh, limit), min(e.TTL, ttl)
 	p.schedule(key, e, now)
 	return true
 }
 
-// countsDown reports whether TTLFunc, which has just given ttl for e, is the time left
-// until something expires, as with time.Until. Such a TTL counts from now. Counted from
-// e's birth, it would end halfway through the value's life.
-func (p *Policy[K, V]) countsDown(key K, e *local.Entry[V], ttl time.Duration) bool {
-	const twoCalls = 100 * time.Microsecond // a larger step is more likely a random one
-	again, err := p.ttlOf(key, e)
-	return err == nil && again < ttl && ttl-again < twoCalls
+// countsDown reports whether TTLFunc gives the time left until something expires, as
+// with time.Until. Such a TTL counts from now. Counted from e's birth, it would end
+// halfway through the value's life.
+//
+// A countdown falls between two calls, and by no more than the time that they take.
+// A random TTL hardly ever does.
+func (p *Policy[K, V]) countsDown(key K, e *local.Entry[V]) bool {
+	began := clock.Now()
+	first, err1 := p.ttlOf(key, e)
+	second, err2 := p.ttlOf(key, e)
+	return err1 == nil && err2 == nil && second < first && first-second <= clock.Now().Sub(began)
 }
 
 // schedule sets when reads of a new entry next have work to do.

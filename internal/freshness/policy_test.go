@@ -76,20 +76,44 @@ func TestReadersOwnBoundHoldsHoweverItIsGiven(t *testing.T) {
 	}
 }
 
-func TestTTLThatCountsDownToAnExpiryIsNotCutInHalf(t *testing.T) {
-	left := 20 * time.Minute
-	p := newPolicy(config{TTLFunc: func(string, string) time.Duration {
-		left -= 100 * time.Nanosecond // as time.Until does from call to call
-		return left
-	}})
+// adoptAged returns for how long a record stays fresh that is 40 minutes into the TTL that it was written with.
+func adoptAged(ttlFunc func() time.Duration, written time.Duration) time.Duration {
+	p := newPolicy(config{TTLFunc: func(string, string) time.Duration { return ttlFunc() }})
 	now := clock.Now()
 	born := now.Add(-40 * time.Minute)
-	for _, written := range []time.Duration{time.Hour, 2 * time.Hour} {
-		e := &local.Entry[string]{Born: born, Fresh: born.Add(written), TTL: written}
-		if p.Adopt("k", e, now); e.Fresh.Sub(now).Round(time.Second) != 20*time.Minute {
-			t.Errorf("written for %v, it is fresh for %v more", written, e.Fresh.Sub(now))
+	e := &local.Entry[string]{Born: born, Fresh: born.Add(written), TTL: written}
+	p.Adopt("k", e, now)
+	return max(e.Fresh.Sub(now), 0)
+}
+
+func TestTTLThatCountsDownToAnExpiryIsNotCutInHalf(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		expiry := time.Now().Add(20 * time.Minute)
+		countdown := func() time.Duration {
+			time.Sleep(time.Microsecond) // a real call takes some time
+			return time.Until(expiry)
 		}
-	}
+		if left := adoptAged(countdown, time.Hour); left != 20*time.Minute {
+			t.Errorf("it is fresh for %v more", left)
+		}
+		if left := adoptAged(countdown, 2*time.Hour); left != 0 {
+			t.Errorf("a record that was written by another rule is fresh for %v more", left)
+		}
+	})
+}
+
+func TestTTLThatFallsFasterThanTimeIsNoCountdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ttl := 30 * time.Minute
+		random := func() time.Duration {
+			time.Sleep(time.Microsecond)
+			ttl -= 5 * time.Microsecond
+			return ttl
+		}
+		if left := adoptAged(random, time.Hour); left != 0 {
+			t.Errorf("it is fresh for %v more", left)
+		}
+	})
 }
 
 func TestLoadWithinTheLagOfAWriteLastsOnlyUntilThatEnds(t *testing.T) {
