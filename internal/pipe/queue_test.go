@@ -99,8 +99,15 @@ func TestPipelinesGrowAfterAStallWhateverTheRoundTrip(t *testing.T) {
 	for roundTrip := time.Duration(0); roundTrip < time.Second; roundTrip += 50 * time.Millisecond {
 		z := &sizer{maxCalls: maxPipelineCalls}
 		z.shrink(16)
-		if settle(z, roundTrip, 10*time.Microsecond, time.Second); z.maxCalls != maxPipelineCalls {
-			t.Errorf("at a round trip of %v, a pipeline has %d", roundTrip, z.maxCalls)
+		want := maxPipelineCalls
+		if roundTrip >= farRoundTrip {
+			want = maxFarPipelineCalls
+		}
+		if settle(z, roundTrip, 10*time.Microsecond, time.Second); z.maxCalls != want {
+			t.Errorf("at a round trip of %v, a pipeline has %d, want %d", roundTrip, z.maxCalls, want)
+		}
+		if z.observe(1, 0, 0, time.Second); z.maxCalls != maxPipelineCalls {
+			t.Errorf("with Redis near again, a pipeline has %d", z.maxCalls)
 		}
 	}
 }

@@ -9,6 +9,11 @@ const (
 	maxPipelineCalls = 512
 	minPipelineCalls = 8       // to which a slow server can bring that down
 	maxPipelineBytes = 1 << 20 // a pipeline this large takes no more calls
+
+	// Each sender makes one round trip at a time. So beyond farRoundTrip pipelines may
+	// grow further, or they would carry only a few thousand calls a second.
+	farRoundTrip        = 10 * time.Millisecond
+	maxFarPipelineCalls = 8 * maxPipelineCalls
 )
 
 // A sizer decides how many calls share a pipeline. A server that is too slow for a
@@ -34,7 +39,10 @@ func (z *sizer) observe(calls int, waiting, replying, timeout time.Duration) {
 	case replying > timeout/2:
 		z.shrink(calls)
 	case calls >= z.maxCalls && cost < timeout/8:
-		z.maxCalls = min(2*z.maxCalls, maxPipelineCalls)
+		z.maxCalls = min(2*z.maxCalls, maxFarPipelineCalls)
+	}
+	if z.roundTrip < farRoundTrip {
+		z.maxCalls = min(z.maxCalls, maxPipelineCalls)
 	}
 }
 
