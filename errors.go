@@ -32,7 +32,11 @@ var (
 
 // A BatchError holds the keys of a batch that failed. The others were answered.
 // GetMany and Warm return one, and so may Config.LoadMany.
-type BatchError[K comparable] struct{ Failed map[K]error }
+type BatchError[K comparable] struct {
+	Failed map[K]error
+
+	fromCache bool // GetMany or Warm made it, so a loader that returns it has only passed it on
+}
 
 // Error gives the number of failed keys, and one of their errors.
 func (e *BatchError[K]) Error() string {

@@ -33,8 +33,10 @@ func (l loader[K, V]) load(ctx context.Context, keys []K) ([]miss.Row[V], error)
 func (l loader[K, V]) loadMany(ctx context.Context, keys []K) ([]miss.Row[V], error) {
 	// The loader may sort or change the slice that it is given.
 	values, err := l.cfg.LoadMany(ctx, slices.Clone(keys))
-	err = guard.Vet("the loader", err)
-	failed, partial := failedKeys(err, keys, values != nil)
+	if batch, _ := err.(*BatchError[K]); batch == nil { //nolint:errorlint // No method of err may run yet.
+		err = guard.Vet("the loader", err) // those in a BatchError are vetted one by one
+	}
+	batch, partial := batchErrorAbout(err, keys, values != nil)
 	switch {
 	case err == nil || partial:
 	case len(keys) > 1 && errs.IsNotFound(err): // it does not say of which key
@@ -46,9 +48,13 @@ func (l loader[K, V]) loadMany(ctx context.Context, keys []K) ([]miss.Row[V], er
 	rows, failures := make([]miss.Row[V], len(keys)), 0
 	var failure error
 	for i, key := range keys {
-		switch err := guard.Vet("the loader", failed[key]); {
+		value, found := values[key]
+		switch err := guard.Vet("the loader", batch.Failed[key]); {
+		case err == nil && !found && batch.fromCache:
+			rows[i].Err, failure = errRowLeftOut, errRowLeftOut
+			failures++
 		case err == nil:
-			rows[i].Value, rows[i].Found = values[key]
+			rows[i].Value, rows[i].Found = value, found
 		case !errs.IsNotFound(err):
 			rows[i].Err, failure = err, err
 			failures++
@@ -60,24 +66,27 @@ func (l loader[K, V]) loadMany(ctx context.Context, keys []K) ([]miss.Row[V], er
 	return rows, failure
 }
 
-// failedKeys returns the keys that err names, if it is a BatchError about this very batch.
+// A loader that passes on another cache's error has probably stopped halfway, so the keys
+// that it has left out may well exist.
+var errRowLeftOut = errors.New("levee: LoadMany returned no row for the key, and passed on the BatchError of another cache")
+
+// batchErrorAbout returns the BatchError in err, if that is about this very batch.
 //
-// A key that is neither named nor among the rows is cached as not found. So a BatchError
-// that a loader has only passed on, from a cache that it reads, must fail the whole
-// batch. Such an error names other keys, or comes without rows, or is joined to another.
-func failedKeys[K comparable](err error, keys []K, hasRows bool) (failed map[K]error, ok bool) {
+// A key that is neither named nor among the rows is cached as not found. So an error that
+// names other keys, or comes without rows, or is joined to another, must fail the whole batch.
+func batchErrorAbout[K comparable](err error, keys []K, hasRows bool) (batch BatchError[K], ok bool) {
 	for ; err != nil; err = errors.Unwrap(err) {
-		batch, isBatch := err.(*BatchError[K]) //nolint:errorlint // errors.As would look inside a join too.
+		found, isBatch := err.(*BatchError[K]) //nolint:errorlint // errors.As would look inside a join too.
 		if !isBatch {
 			continue
 		}
 		named := 0
 		for _, key := range keys {
-			if _, ok := batch.Failed[key]; ok {
+			if _, ok := found.Failed[key]; ok {
 				named++
 			}
 		}
-		return batch.Failed, named > 0 && named == len(batch.Failed) && (hasRows || named == len(keys))
+		return *found, named > 0 && named == len(found.Failed) && (hasRows || named == len(keys))
 	}
-	return nil, false
+	return batch, false
 }

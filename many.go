@@ -95,5 +95,5 @@ func (f *failures[K]) err() error {
 	if f.failed == nil {
 		return nil
 	}
-	return &BatchError[K]{Failed: f.failed}
+	return &BatchError[K]{Failed: f.failed, fromCache: true}
 }
