@@ -100,7 +100,8 @@ type Config[K comparable, V any] struct {
 
 // A Locker is a lock that processes share, such as the one in package zklock.
 type Locker interface {
-	// Lock waits until it holds the named lock, or ctx ends.
+	// Lock waits until it holds the named lock, or ctx ends. unlock must not block
+	// for long: nothing limits the number of goroutines that are in it.
 	Lock(ctx context.Context, name string) (unlock func(), err error)
 }
 

@@ -205,6 +205,9 @@ func TestLoadContextThatFailsOrDropsItsParentIsContained(t *testing.T) {
 	wantText(t, err, "LoadContext returned a nil context")
 	_, err = newCache(t, fullDatabase(), nil, with(func() context.Context { panic("no") })).Get(bg, "k")
 	wantText(t, err, "LoadContext panicked")
+	type traced struct{ context.Context }
+	_, err = newCache(t, fullDatabase(), nil, with(func() context.Context { return (*traced)(nil) })).Get(bg, "k")
+	wantText(t, err, "LoadContext panicked")
 
 	d := fullDatabase()
 	held, c := d.hold(), newCache(t, d, nil, with(context.Background))
@@ -267,6 +270,59 @@ func TestBatchErrorOfAnotherCacheFailsTheWholeBatchAndHidesNoRow(t *testing.T) {
 			equal(t, "failures for the breaker", o.Stats().Failures, 1)
 		})
 	}
+}
+
+func TestLoaderThatStopsAtAnotherCachesErrorHidesNoRow(t *testing.T) {
+	users := newCache(t, nil, nil, func(c *config) {
+		c.Load = func(_ context.Context, key string) (string, error) {
+			return "user", map[string]error{"bad": errDown}[key]
+		}
+	})
+	c := newCache(t, nil, nil, func(c *config) {
+		c.Load, c.LoadMany = nil, func(ctx context.Context, keys []string) (map[string]string, error) {
+			rows, err := users.GetMany(ctx, keys)
+			if err != nil {
+				return map[string]string{"done": "user"}, fmt.Errorf("reading users: %w", err)
+			}
+			return rows, nil
+		}
+	})
+	values, err := c.GetMany(bg, []string{"done", "not reached", "bad"})
+	equal(t, "values", fmt.Sprint(values), "map[done:user]")
+	wantText(t, err, "2 of the keys failed")
+	reads(t, c, "not reached", "user")
+}
+
+func TestTypedNilForOneKeyFailsOnlyThatKey(t *testing.T) {
+	c := newCache(t, nil, nil, func(c *config) {
+		c.Load, c.LoadMany = nil, func(context.Context, []string) (map[string]string, error) {
+			return map[string]string{"good": "v"}, failing(map[string]error{"bad": (*url.Error)(nil)})
+		}
+	})
+	values, err := c.GetMany(bg, []string{"good", "bad"})
+	equal(t, "values", fmt.Sprint(values), "map[good:v]")
+	wantText(t, err, "a nil *url.Error")
+}
+
+// A pooledError reads a request that goes back to its pool when the load's context ends.
+type pooledError struct{ load context.Context }
+
+func (pooledError) Error() string { return "the query failed" }
+
+func (e pooledError) Unwrap() error {
+	if e.load.Err() != nil {
+		panic("the request has been released")
+	}
+	return errDown
+}
+
+func TestErrorThatPanicsOnlyLaterEndsNoProcess(t *testing.T) {
+	c := newCache(t, nil, nil, func(c *config) {
+		c.Load = func(ctx context.Context, _ string) (string, error) { return "", pooledError{ctx} }
+	})
+	_, err := c.Get(bg, "k")
+	wantText(t, err, "the request has been released")
+	equal(t, "permits taken", c.Stats().Running, 0)
 }
 
 func TestReadersTTLFuncBoundsARecordFromAnotherProcess(t *testing.T) {

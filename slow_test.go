@@ -7,6 +7,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -70,62 +71,95 @@ func TestLeaseThatFindsNoPermitIsGivenBackForOthersToTake(t *testing.T) {
 	equal(t, "loads in a of the key that it gave back", d.loadsOf(queued), 0)
 }
 
-func TestCallerIsAnsweredBeforeTheFillAndOthersWaitForIt(t *testing.T) {
-	r, d := testserver.Redis(t), fullDatabase()
-	gate, held := newGate(t, r), d.hold()
-	c := synced(t, newCache(t, d, gate.store))
-	first := start(bg, c, "k")
-	load := <-held
-	warmed := make(chan error, 1)
-	go func() { warmed <- c.Warm(bg, "k") }()
-	eventually(t, "Warm has joined", func() bool { return c.Stats().Coalesced == 1 })
-
-	gate.stopScriptsOn("k")
-	load.finish()
-	pass := <-gate.stopped
-	gets(t, first, "of k")
-	late := start(bg, c, "k")
-	if s := c.Stats(); s.LocalEntries != 0 || s.Flights != 1 || len(warmed)+len(late) > 0 {
-		t.Fatalf("the value is in use before Redis has taken it: %+v", s)
-	}
-	close(pass)
-	must(t, <-warmed)
-	equal(t, "source for the latecomer", (<-late).Source, levee.FromLocal)
+func TestFirstBurstOnASlowRedisIsNotShedWhilePermitsAreFree(t *testing.T) {
+	proxy := testserver.Proxy(t, testserver.Redis(t).Addr())
+	o := newOrigin(t, levee.OriginConfig{MaxLoads: 8, MaxWait: 500 * time.Millisecond})
+	c := instance(t, proxy.URL(), fullDatabase(), func(c *config) { c.Origin = o })
+	proxy.Delay(1200 * time.Millisecond) // longer than anyone may wait for a turn
+	values, err := c.GetMany(bg, numbered("k", 9))
+	must(t, err)
+	equal(t, "values", len(values), 9)
 }
 
-func TestLatecomerWhoCannotWaitForTheFillTakesOnlyAFreshValue(t *testing.T) {
-	for ttl, want := range map[time.Duration]error{time.Hour: nil, time.Millisecond: context.DeadlineExceeded} {
-		r, d := testserver.Redis(t), fullDatabase()
-		gate, held := newGate(t, r), d.hold()
-		c := synced(t, newCache(t, d, gate.store, func(c *config) { c.TTL = ttl }))
-		first := start(bg, c, "k")
-		load := <-held
-		gate.stopScriptsOn("k")
-		load.finish()
-		pass := <-gate.stopped
-		gets(t, first, "of k")
-
-		ctx, cancel := context.WithTimeout(bg, 50*time.Millisecond)
-		_, err := c.Get(ctx, "k")
-		cancel()
-		close(pass)
-		equal(t, "error with a TTL of "+ttl.String(), err, want)
-	}
-}
-
-func TestCloseWaitsForAFill(t *testing.T) {
-	r, d := testserver.Redis(t), fullDatabase()
-	proxy := testserver.Proxy(t, r.Addr())
-	c := instance(t, proxy.URL(), d)
-	held := d.hold()
+func TestCloseStartsNoLoadThatWaitedForALock(t *testing.T) {
+	d, waiting := fullDatabase(), make(chan struct{})
+	c := newCache(t, d, nil, func(c *config) {
+		c.Locker = lockerFunc(func(ctx context.Context, _ string) (func(), error) {
+			close(waiting)
+			<-ctx.Done()
+			return nil, ctx.Err()
+		})
+	})
 	done := start(bg, c, "k")
-	load := <-held
-	proxy.Freeze()
-	load.finish()
-	gets(t, done, "of k")
-	time.AfterFunc(50*time.Millisecond, proxy.Heal)
+	<-waiting
 	must(t, c.Close())
-	equal(t, "value", r.Client().HGet(bg, recordKey("k"), "v:").Val(), "of k")
+	wantErr(t, (<-done).err, levee.ErrClosed)
+	equal(t, "loads", d.callCount(), 0)
+}
+
+func TestLockThatFindsNoTurnIsGivenBackAndTakenAgain(t *testing.T) {
+	d, o := fullDatabase(), newOrigin(t, levee.OriginConfig{MaxLoads: 1, MaxWait: levee.Off, Timeout: levee.Off})
+	asked, free, unlocked := make(chan struct{}, 2), make(chan struct{}), make(chan struct{}, 2)
+	c := newCache(t, d, nil, func(c *config) {
+		c.Origin, c.Locker = o, lockerFunc(func(_ context.Context, name string) (func(), error) {
+			if name != "c:locked" {
+				return func() {}, nil
+			}
+			asked <- struct{}{}
+			<-free
+			return func() { unlocked <- struct{}{} }, nil
+		})
+	})
+	locked, held := start(bg, c, "locked"), d.hold()
+	<-asked
+	other := start(bg, c, "other")
+	load := <-held
+	d.onLoad(nil)
+	close(free)
+	<-unlocked
+	equal(t, "loads of the locked key", d.loadsOf("locked"), 0)
+	load.finish()
+	gets(t, other, "of other")
+	gets(t, locked, "of locked")
+	equal(t, "times that it asked again", len(asked), 1)
+}
+
+// A hook of the user's may block, so it must not run in a reader's goroutine.
+func TestReadMeetsItsDeadlineWhileAHookBlocks(t *testing.T) {
+	client, blocks, free := redis.NewClient(&redis.Options{Addr: testserver.Redis(t).Addr()}), new(atomic.Bool), make(chan struct{})
+	t.Cleanup(func() { _ = client.Close() })
+	client.AddHook(blockingHook{blocks, free})
+	store, err := levee.NewStore(client, patient)
+	must(t, err)
+	t.Cleanup(func() { _ = store.Close() })
+	c := synced(t, newCache(t, fullDatabase(), store, noLocalTier))
+	reads(t, c, "k", "of k")
+	blocks.Store(true)
+	defer close(free)
+	_, err = c.Get(within(t, 50*time.Millisecond), "k")
+	wantErr(t, err, context.DeadlineExceeded)
+}
+
+// A blockingHook holds up every call, while blocks is set, until free is closed.
+type blockingHook struct {
+	blocks *atomic.Bool
+	free   <-chan struct{}
+}
+
+func (h blockingHook) wait() {
+	if h.blocks.Load() {
+		<-h.free
+	}
+}
+
+func (blockingHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h blockingHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error { h.wait(); return next(ctx, cmd) }
+}
+
+func (h blockingHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error { h.wait(); return next(ctx, cmds) }
 }
 
 func TestBatchTakesOneScriptForItsLeasesAndOneForItsFills(t *testing.T) {

@@ -69,6 +69,7 @@ func OpenStore(url string, cfg StoreConfig) (*Store, error) {
 		return nil, errors.Join(err, client.Close())
 	}
 	s.client = client
+	s.pipe.AllowDirectReads()
 	return s, nil
 }
 
@@ -123,7 +124,8 @@ func linkError(doing string, err error) error {
 }
 
 // Close tries briefly to send the deferred writes, and returns an error that wraps
-// [ErrDeferred] if some are left. Close the Store's caches and origins first.
+// [ErrDeferred] if some are left. It waits for loaded values that are on their way to
+// Redis. Close the Store's caches and origins first.
 func (s *Store) Close() error { return s.close() }
 
 func (s *Store) shutDown() (err error) {

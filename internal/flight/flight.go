@@ -39,6 +39,7 @@ type Flight[K comparable, V any] struct {
 	// The shard's lock guards the rest.
 	answer   Answer[V]
 	answered bool
+	filling  bool          // its load is over, so whoever joins now is a latecomer
 	changed  chan struct{} // made when a caller waits; closed at an answer, a stale offer or the end
 
 	outdated     bool // the key has been fenced since BeginRead or ReserveLoadSlot
@@ -198,6 +199,7 @@ func (f *Flight[K, V]) releaseLoadSlot() {
 func (f *Flight[K, V]) AnswerEarly(a Answer[V]) {
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
+	f.filling = true
 	if f.callers[origin.Caller]+f.callers[origin.LowPriority] == 0 {
 		return // nobody is in a hurry, and the old entry can be served until the end
 	}

@@ -93,7 +93,7 @@ type Role uint8
 const (
 	Starter Role = iota + 1 // it must see the flight to its end
 	Joiner
-	// Latecomer means that the flight has answered its callers, and waits for Redis to
+	// Latecomer means that the flight's load is over, and that it waits for Redis to
 	// accept the value. Redis may refuse it, so a latecomer waits for the flight's end
 	// and then joins again.
 	Latecomer
@@ -111,7 +111,7 @@ func (t *Table[K, V]) Join(key K, seen *local.Entry[V], in Interest) (*Flight[K,
 	}
 	k := s.keys[key]
 	if k != nil && k.current != nil {
-		if k.current.add(in); k.current.answered {
+		if k.current.add(in); k.current.filling {
 			return k.current, Latecomer, nil
 		}
 		return k.current, Joiner, nil
@@ -135,6 +135,17 @@ func (t *Table[K, V]) Join(key K, seen *local.Entry[V], in Interest) (*Flight[K,
 	f.state, k.current = k, f
 	f.add(in)
 	return f, Starter, nil
+}
+
+// EarlyAnswer returns what the key's flight has given its callers, if that is fresh.
+// It is for a caller who has no time to join.
+func (t *Table[K, V]) EarlyAnswer(key K) (a Answer[V], ok bool) {
+	s := t.lock(key)
+	defer s.mu.Unlock()
+	if k := s.keys[key]; k != nil && k.current != nil {
+		a = k.current.answer
+	}
+	return a, a.Entry != nil && clock.Now() < a.Entry.Fresh
 }
 
 // forgetIfIdle drops the state of a key for which nothing is going on.

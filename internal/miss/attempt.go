@@ -14,10 +14,11 @@ type attempt[K comparable, V any] struct {
 	record remote.Record
 	state  state
 
-	readSent bool        // the call of its Reading state has been made
-	wait     *peerWait   // nil until it first waits for another attempt
-	shed     error       // why the queue shed it, while it is rechecking after that
-	outcome  *outcome[V] // set on the way to Filling
+	readSent bool          // the call of its Reading state has been made
+	readTime time.Duration // how long Redis took over that call, until the queue has been told
+	wait     *peerWait     // nil until it first waits for another attempt
+	shed     error         // why the queue shed it, while it is rechecking after that
+	outcome  *outcome[V]   // set on the way to Filling
 }
 
 // A peerWait is the timing of an attempt that waits for another's load.

@@ -22,6 +22,7 @@ type batch[K comparable, V any] struct {
 
 	claim   *origin.Claim
 	need    origin.Need
+	locked  bool // it has been to the Locker
 	unlocks []func()
 }
 
@@ -73,6 +74,7 @@ func (r *Resolver[K, V]) loadContext(caller context.Context) (context.Context, e
 		if ctx == nil {
 			return nil, errNilContext
 		}
+		_ = ctx.Done() // a nil pointer panics here, under the guard
 		return ctx, nil
 	})
 }
@@ -86,7 +88,16 @@ func (r *Resolver[K, V]) startBatch(from starter, attempts []*attempt[K, V]) {
 // run drives the batch until all its attempts are done, or have moved to other batches.
 func (b *batch[K, V]) run() {
 	defer b.running.Done()
-	defer b.finish()
+	err := errGoexit
+	defer func() { b.finish(err) }()
+	// Each function of the user's has a guard of its own. This one is for the methods of
+	// what they return, such as an error that panics only the second time that it is unwrapped.
+	if err = guard.Do("a method of a value that the cache was given", b.steps); err != nil {
+		b.cfg.Log.Error("levee: a read has failed", "error", err)
+	}
+}
+
+func (b *batch[K, V]) steps() error {
 	for b.regroup(); len(b.attempts) > 0; b.regroup() {
 		switch b.attempts[0].state {
 		case leasingFirst:
@@ -109,6 +120,7 @@ func (b *batch[K, V]) run() {
 			b.fill()
 		}
 	}
+	return nil
 }
 
 // regroup keeps the attempts in the latest state, and starts a batch for each other
@@ -140,11 +152,11 @@ func (b *batch[K, V]) firstGroup(sorted []*attempt[K, V]) []*attempt[K, V] {
 var errGoexit = errors.New("levee: a function in the cache's Config called runtime.Goexit")
 
 // finish gives back what the batch owns. It has attempts left only if the user's code
-// has ended its goroutine, and their callers must not be left waiting.
-func (b *batch[K, V]) finish() {
+// has panicked or ended its goroutine. Their callers then get err.
+func (b *batch[K, V]) finish(err error) {
 	for _, a := range b.attempts {
 		if b.cfg.Remote.StopRenewing(&a.record); !a.flight.Ended() {
-			a.flight.End(flight.Answer[V]{Err: errGoexit}, flight.Leave)
+			a.flight.End(flight.Answer[V]{Err: err}, flight.Leave)
 		}
 	}
 	b.leaveOrigin()
@@ -161,7 +173,7 @@ func (b *batch[K, V]) each(s state, do func(*attempt[K, V])) {
 
 // callEach makes the call that build returns for each attempt in the state s, all in
 // one round trip, and waits for the replies.
-func (b *batch[K, V]) callEach(s state, build func(*attempt[K, V]) *pipe.Call) (sent bool) {
+func (b *batch[K, V]) callEach(s state, build func(*attempt[K, V]) *pipe.Call) {
 	calls := make([]*pipe.Call, 0, 8)
 	for _, a := range b.attempts {
 		if a.state != s {
@@ -175,7 +187,6 @@ func (b *batch[K, V]) callEach(s state, build func(*attempt[K, V]) *pipe.Call) (
 	for _, call := range calls {
 		call.Wait(nil)
 	}
-	return len(calls) > 0
 }
 
 // failAsClosed ends the attempts in the state s, which hold no lease.

@@ -5,6 +5,7 @@ package miss
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/errs"
@@ -136,6 +137,10 @@ func (b *batch[K, V]) lagEnd(a *attempt[K, V]) clock.Instant {
 // that could make it refuse. They do wait for the lease of a failed load to be given
 // back, so that one who tries again at once does not find it in the way.
 func (b *batch[K, V]) fill() {
+	if slices.ContainsFunc(b.attempts, func(a *attempt[K, V]) bool { return a.record.Leased() }) {
+		b.cfg.Remote.BeginFill() // a caller who has its answer may close the Store at once
+		defer b.cfg.Remote.EndFill()
+	}
 	for _, a := range b.attempts {
 		if !a.record.Leased() {
 			a.flight.End(a.outcome.answer(), a.outcome.change)

@@ -19,13 +19,17 @@ func (b *batch[K, V]) awaitTurn() {
 	if b.claim == nil && !b.enterQueue() {
 		return
 	}
+	var locksOverdue <-chan time.Time
+	if len(b.unlocks) > 0 {
+		locksOverdue = time.After(maxLockedWait)
+	}
 	for {
 		switch phase, err := b.claim.Status(); {
 		case phase == origin.Preparing:
 			b.each(queued, func(a *attempt[K, V]) { a.on(turnCame) })
 			return
 		case errors.Is(err, origin.ErrWaited):
-			b.claim = nil
+			b.leaveOrigin()
 			b.each(queued, func(a *attempt[K, V]) {
 				a.shed = err
 				a.on(waitedTooLong)
@@ -39,6 +43,8 @@ func (b *batch[K, V]) awaitTurn() {
 		b.allowLastResort(queued)
 		select {
 		case <-b.wake:
+		case <-locksOverdue:
+			b.unlock()
 		case <-b.ctx.Done():
 			b.failAsClosed(queued)
 		}
@@ -64,6 +70,11 @@ func (b *batch[K, V]) enterQueue() bool {
 	if err := b.cfg.Origin.Admit(b.need); err != nil {
 		b.each(queued, func(a *attempt[K, V]) { a.fail(err) })
 		return false
+	}
+	// Until a lease has been timed, only the first read can tell the queue that Redis is slow.
+	if a := b.attempts[0]; a.readTime > 0 {
+		b.cfg.Origin.Queue().NoteLeaseTime(a.readTime)
+		a.readTime = 0
 	}
 	b.claim = b.cfg.Origin.Queue().Claim(b.need, b.wake)
 	return true
@@ -102,7 +113,14 @@ func (b *batch[K, V]) hasLastResort(a *attempt[K, V]) bool {
 
 // takeLeases is the step of Leasing.
 func (b *batch[K, V]) takeLeases() {
-	b.lock()
+	switch hasTurn := b.lock(); {
+	case b.closed():
+		b.failAsClosed(leasing)
+		return
+	case !hasTurn:
+		b.each(leasing, func(a *attempt[K, V]) { a.on(turnLost) })
+		return
+	}
 	b.askForLeases(leasing, func(a *attempt[K, V]) *pipe.Call {
 		if !a.flight.ReserveLoadSlot() {
 			b.beginWait(a, slotsTaken, 0)
@@ -123,7 +141,8 @@ func (b *batch[K, V]) takeLeases() {
 
 // askForLeases is callEach, and tells the queue how far ahead of their permits loads must prepare.
 func (b *batch[K, V]) askForLeases(s state, build func(*attempt[K, V]) *pipe.Call) {
-	if began := clock.Now(); b.callEach(s, build) {
+	began := clock.Now()
+	if b.callEach(s, build); b.cfg.Remote.Exists() {
 		b.cfg.Origin.Queue().NoteLeaseTime(clock.Now().Sub(began))
 	}
 }
@@ -152,18 +171,18 @@ func (b *batch[K, V]) awaitPermit() {
 	var overdue <-chan time.Time
 	for {
 		phase, err := b.claim.Status()
-		if phase == origin.Ready && b.closed() {
+		if b.closed() {
 			err = errs.ErrClosed
 		}
 		switch {
-		case phase == origin.Granted:
-			b.each(awaitingPermit, func(a *attempt[K, V]) { a.on(permitGranted) })
-			return
 		case err != nil:
 			b.each(awaitingPermit, func(a *attempt[K, V]) {
 				a.outcome = &outcome[V]{err: err}
 				a.on(permitRefused)
 			})
+			return
+		case phase == origin.Granted:
+			b.each(awaitingPermit, func(a *attempt[K, V]) { a.on(permitGranted) })
 			return
 		case overdue == nil:
 			overdue = time.After(hold)

@@ -117,6 +117,7 @@ func (r *Resolver[K, V]) afterRead(a *attempt[K, V], found remote.ReadResult[V])
 	if found.PeerLeaseEnd != 0 {
 		r.beginWait(a, leaseHeld, found.PeerLeaseEnd)
 	} else {
+		a.readTime = a.record.TimeOnWire(now)
 		a.on(missing)
 	}
 }

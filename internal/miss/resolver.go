@@ -145,6 +145,13 @@ func (r *Resolver[K, V]) join(ctx context.Context, read *Read[K, V], parent *ori
 
 	var role flight.Role
 	err := ctx.Err()
+	if err != nil && read.Interest.Class != origin.Background {
+		// A value that this process has just loaded is as good as one in its local tier.
+		if a, ok := r.cfg.Flights.EarlyAnswer(read.Key); ok {
+			read.Answer, read.Stale = a, false
+			return false
+		}
+	}
 	if err == nil && parent.Covers(&r.id, read.Record.ID()) {
 		err = errSelfRead
 	}
@@ -164,13 +171,16 @@ func (r *Resolver[K, V]) awaitAll(ctx context.Context, reads []Read[K, V], mayRe
 	for i := range reads {
 		read := &reads[i]
 		if read.flight != nil && !read.Interest.Unattended {
-			late := read.late && mayRejoin
-			r.await(ctx, read, late)
-			// A latecomer who has neither time nor a value gets its error from joining again.
-			read.NeedsFlight = late && (ctx.Err() == nil || read.Answer.Entry == nil)
-			rejoin = rejoin || read.NeedsFlight
+			r.await(ctx, read, read.late && mayRejoin)
 		}
 		read.flight = nil
+	}
+	// Whether there is time to join again is known only now, after the slowest key.
+	// A latecomer who has neither time nor a value gets its error from joining again.
+	for i := range reads {
+		if read := &reads[i]; read.late && mayRejoin && (ctx.Err() == nil || read.Answer.Entry == nil) {
+			read.NeedsFlight, rejoin = true, true
+		}
 	}
 	return rejoin
 }

@@ -68,6 +68,7 @@ const (
 	recheckDue     event = "recheck due"       // a message came, a load ended, or it is time to poll
 	waitedTooLong  event = "waited too long"   // MaxWait has passed in the queue
 	turnCame       event = "turn came"         // a permit will be free about when the leases are in
+	turnLost       event = "turn lost"         // it has its locks, but let others pass while it waited for them
 	leaseWon       event = "lease won"         // so the value may be stored in Redis
 	valueUnusable  event = "value unusable"    // one was filled meanwhile, but is outdated or does not decode
 	redisFailed    event = "no Redis"          // the load goes ahead, and its value stays in this process
@@ -109,7 +110,8 @@ var transitions = [stateCount]map[event]state{
 		waitedTooLong: rechecking, // in all that time, another process may have loaded the key
 	},
 	leasing: {
-		answered:      done,
+		answered: done, failed: done,
+		turnLost:      queued,
 		leaseHeld:     awaitingPeer,
 		slotsTaken:    awaitingSlot,
 		valueUnusable: queued,

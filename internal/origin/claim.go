@@ -3,7 +3,6 @@ package origin
 import (
 	"container/list"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -22,6 +21,7 @@ type Need struct {
 // A Phase is how far a claim has come.
 //
 //	Waiting → Preparing → Ready → Granted
+//	   ↑─ StepBack ─┘       │
 //	   ↑──────── Requeue ───┘
 type Phase uint8
 
@@ -49,9 +49,12 @@ type Claim struct {
 	aside    bool // see StepAside
 	borrowed bool // it has its lender's permit already
 
-	since clock.Instant // it has waited, in its present class
-	place *list.Element // in the line of its phase, if that has one
-	timer *time.Timer   // sheds it at MaxWait
+	steppedBack, requeued bool
+
+	since  clock.Instant // it has waited, in its present class
+	turnAt clock.Instant // it last began to prepare
+	place  *list.Element // in the line of its phase, if that has one
+	timer  *time.Timer   // sheds it at MaxWait
 
 	permit *Permit
 	err    error
@@ -121,7 +124,7 @@ func (c *Claim) Update(need Need) {
 	c.q.dispatch()
 }
 
-// StepAside gives up the turn of a claim that is preparing, but lets it go on. It is
+// StepAside gives up the turn of a claim that is preparing, until StepBack. It is
 // for a preparation that waits for another process, and so may take any time.
 // The claim then counts as queued, so it keeps its turn if the queue is full.
 func (c *Claim) StepAside() {
@@ -131,8 +134,27 @@ func (c *Claim) StepAside() {
 		c.leavePhase()
 		c.aside = true
 		c.enterPhase()
+		c.q.spareToken = true
 		c.q.dispatch()
 	}
+}
+
+// StepBack reports whether the claim still has its turn, or has got another at once.
+// Otherwise it now waits at the head of the line. If claims that had stepped aside went
+// on without a turn, all that had piled up behind a stall would pass the rate together.
+func (c *Claim) StepBack() (hasTurn bool) {
+	c.q.mu.Lock()
+	defer c.q.mu.Unlock()
+	switch {
+	case !c.aside:
+	case c.q.closed:
+		c.shed(errs.ErrClosed)
+	default:
+		c.discountPreparation()
+		c.steppedBack = true
+		c.waitAtFront()
+	}
+	return c.phase == Preparing
 }
 
 // Ready ends the preparation. If the claim is not granted within hold, its owner
@@ -150,24 +172,30 @@ func (c *Claim) Ready() (hold time.Duration) {
 		c.permit = q.newPermit(nil)
 		c.moveTo(Granted)
 	default:
+		c.discountPreparation()
 		c.moveTo(Ready)
+		hold = min(min(maxHold, q.cfg.MaxWait)+q.lookahead.span(), c.timeLeft())
 	}
 	q.dispatch()
 	q.shedIfFull(c)
-	return min(maxHold, q.cfg.MaxWait) + q.lookahead.span()
+	return hold
 }
 
 // Requeue sends a ready claim back to wait for another turn, with the wait that it
-// has left. It reports false if the claim has been granted or shed meanwhile.
+// has left, or sheds it if it has none. It reports false if the claim has been granted
+// or shed meanwhile.
 func (c *Claim) Requeue() bool {
 	c.q.mu.Lock()
 	defer c.q.mu.Unlock()
 	if c.phase != Ready {
 		return false
 	}
-	c.moveTo(Waiting)
-	c.q.waiting[c.need.Class].MoveToFront(c.place)
-	c.startWaiting()
+	c.requeued, c.q.spareToken = true, true
+	if c.timeLeft() > 0 {
+		c.waitAtFront()
+	} else {
+		c.shedForWaiting()
+	}
 	return true
 }
 
@@ -182,38 +210,6 @@ func (c *Claim) Cancel() {
 	c.q.dispatch()
 }
 
-func (c *Claim) startWaiting() {
-	c.q.dispatch()
-	c.q.shedIfFull(c)
-	c.armTimer()
-}
-
-// armTimer has a waiting caller shed at MaxWait. The time in which loads only prepare
-// is added to that, or a slow Redis would shed callers that a dead one lets through.
-func (c *Claim) armTimer() {
-	q := c.q
-	if c.phase != Waiting || c.need.Class == Background || q.cfg.MaxWait == clock.Forever {
-		return
-	}
-	timeLeft := func() time.Duration {
-		return c.since.Add(q.cfg.MaxWait).Add(min(q.lookahead.span(), q.cfg.MaxWait)).Sub(clock.Now())
-	}
-	place := c.place
-	c.timer = time.AfterFunc(timeLeft(), func() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		switch left := timeLeft(); {
-		case c.place != place:
-		case left > 0:
-			c.timer.Reset(left)
-		default:
-			q.shedWaited++
-			c.shed(errs.Overloaded(fmt.Errorf("%w (%v)", ErrWaited, q.cfg.MaxWait)))
-			q.dispatch()
-		}
-	})
-}
-
 func (c *Claim) shed(err error) {
 	c.err = err
 	c.moveTo(Shed)
@@ -223,6 +219,9 @@ func (c *Claim) shed(err error) {
 func (c *Claim) moveTo(phase Phase) {
 	c.leavePhase()
 	c.phase, c.aside = phase, false
+	if phase == Preparing {
+		c.turnAt, c.steppedBack = clock.Now(), false
+	}
 	c.enterPhase()
 	select {
 	case c.wake <- struct{}{}:
@@ -277,37 +276,5 @@ func (c *Claim) setBorrower(listed bool) {
 		c.q.borrowers = append(c.q.borrowers, c)
 	default:
 		c.q.borrowers = slices.DeleteFunc(c.q.borrowers, func(b *Claim) bool { return b == c })
-	}
-}
-
-// Acquire waits for a permit, for work that has nothing to prepare.
-func (q *Queue) Acquire(ctx context.Context, need Need) (*Permit, error) {
-	wake := make(chan struct{}, 1)
-	c := q.Claim(need, wake)
-	var hold time.Duration
-	var overdue <-chan time.Time
-	for {
-		switch phase, err := c.Status(); phase {
-		case Granted:
-			return c.Permit(), nil
-		case Shed:
-			return nil, err
-		case Preparing:
-			hold, overdue = c.Ready(), nil
-			continue
-		case Ready:
-			if overdue == nil {
-				overdue = time.After(hold)
-			}
-		case Waiting:
-		}
-		select {
-		case <-wake:
-		case <-overdue:
-			c.Requeue()
-		case <-ctx.Done():
-			c.Cancel()
-			return nil, ctx.Err()
-		}
 	}
 }

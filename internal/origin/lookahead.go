@@ -57,7 +57,8 @@ func (l *lookahead) noteLoad(took time.Duration) {
 	l.loadTime = max(took, time.Microsecond)
 }
 
-// NoteLeaseTime takes the time that a load has spent asking Redis for its leases.
+// NoteLeaseTime takes the time that a load has spent asking Redis for its leases, or
+// that a like call has taken.
 func (q *Queue) NoteLeaseTime(took time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

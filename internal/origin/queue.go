@@ -62,9 +62,11 @@ type Queue struct {
 	aside     int          // claims that have stepped aside
 	borrowers []*Claim     // the waiting and ready claims that have a lender
 	lookahead lookahead
-	nextToken *time.Timer
 	closed    bool
 	idle      chan struct{} // closed once the queue is closed and no permit is out
+
+	nextToken  *time.Timer
+	spareToken bool // a turn was given up with no load, so the next one needs no token of the rate
 
 	shedFull, shedWaited uint64
 }
@@ -157,8 +159,9 @@ func (q *Queue) giveTurn() bool {
 	}
 	// Once the oldest has used half its wait, the line is not draining. Served in
 	// order, each claim would get its turn just as its caller gave up. Served newest
-	// first, most of those who are served at all are served quickly.
-	if c.need.Class > Background && clock.Now().Sub(c.since) > q.cfg.MaxWait/2 {
+	// first, most of those who are served at all are served quickly. A claim that has
+	// stepped back keeps its place, as it holds locks that others wait for.
+	if c.need.Class > Background && !c.steppedBack && clock.Now().Sub(c.since) > q.cfg.MaxWait/2 {
 		c = claimAt(line.Back())
 	}
 	c.moveTo(Preparing)
@@ -176,7 +179,8 @@ func (q *Queue) turnFree(class Class) bool {
 
 // takeToken applies the rate. If it says no, dispatch runs again when it would say yes.
 func (q *Queue) takeToken() bool {
-	if q.rate == nil || q.rate.Allow() {
+	if q.rate == nil || q.spareToken || q.rate.Allow() {
+		q.spareToken = false
 		return true
 	}
 	if q.nextToken == nil {

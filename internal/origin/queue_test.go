@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -108,15 +109,55 @@ func TestCallersPassBackgroundLoadsThatAreReady(t *testing.T) {
 	})
 }
 
-func TestClaimThatStepsAsideLetsTheNextPass(t *testing.T) {
-	q := newTestQueue(1)
-	c := claims(q, 2, Caller)
-	c[0].StepAside()
-	wantPhases(t, "PP", c...)
-	ready(c[1], c[0])
-	wantPhases(t, "RG", c...)
-	c[1].Permit().Release()
-	wantPhases(t, "GG", c...)
+func TestClaimThatStepsAsideLetsTheNextPassAndThenIsFirstInLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newTestQueue(1)
+		c := claims(q, 2, Caller)
+		c[0].StepAside()
+		wantPhases(t, "PP", c...)
+		c[1].Ready()
+		time.Sleep(time.Minute) // which is no part of its wait
+		if c[0].StepBack() {
+			t.Fatal("it went on with no turn free")
+		}
+		time.Sleep(1500 * time.Millisecond) // so that the line is served newest first
+		c = append(c, claims(q, 1, Caller)...)
+		c[1].Permit().Release()
+		wantPhases(t, "PGW", c...)
+	})
+}
+
+func TestClaimsThatPiledUpBehindAStallKeepToTheRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := NewQueue(QueueConfig{Limit: 1000, MaxQueue: 1000, MaxWait: time.Hour, Rate: 10})
+		defer q.Close()
+		c := claims(q, 100, Caller)
+		for _, claim := range c {
+			claim.StepAside() // which passes its token on to the next
+		}
+		wantPhases(t, strings.Repeat("P", 100), c...)
+		for _, claim := range c {
+			claim.StepBack()
+		}
+		time.Sleep(1050 * time.Millisecond)
+		if waiting := q.Usage().Queued; waiting != 89 {
+			t.Errorf("%d of 100 had their turn in a second, want the first and ten more", 100-waiting)
+		}
+	})
+}
+
+func TestMaxWaitHoldsWhileLoadsHangAndTurnsRunAhead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const leaseTime = 100 * time.Millisecond
+		q := newTestQueue(50)
+		ready(claims(q, 50, Caller)...)
+		q.NoteLeaseTime(leaseTime)
+		began := time.Now()
+		_, err := q.Acquire(t.Context(), Need{Class: Caller})
+		if waited := time.Since(began); !errors.Is(err, ErrWaited) || waited != q.cfg.MaxWait+2*leaseTime {
+			t.Errorf("got %v after %v", err, waited)
+		}
+	})
 }
 
 func TestTimeSpentOnLeasesIsAddedToTheWait(t *testing.T) {
@@ -222,7 +263,9 @@ func stepAtRandom(random *rand.Rand, q *Queue, live []*Claim) []*Claim {
 	case 3:
 		c.Update(need)
 	case 4:
-		c.StepAside()
+		if c.StepAside(); random.IntN(2) == 0 {
+			c.StepBack()
+		}
 	case 5:
 		c.Requeue()
 	case 6:

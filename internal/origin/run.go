@@ -87,12 +87,16 @@ func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Cont
 	defer cancel()
 	result, err = callInTime(limited, load, fn)
 
-	health := succeeded
+	// The record is deferred because IsFailure may end this goroutine, and a breaker
+	// whose probe is never recorded would stay open.
+	health := unknown
+	if !load.Nested {
+		defer func() { o.breaker.record(pass, health) }()
+	}
 	switch {
 	case err == nil || errs.IsNotFound(err):
-	case ctx.Err() != nil:
-		health = unknown
-	default:
+		health = succeeded
+	case ctx.Err() == nil:
 		if limited.Err() != nil {
 			o.timeouts.Add(1)
 			err = timedOut(o.cfg.Timeout, err)
@@ -100,10 +104,9 @@ func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Cont
 		if o.isFailure(err) {
 			o.failures.Add(1)
 			health = failed
+		} else {
+			health = succeeded
 		}
-	}
-	if !load.Nested {
-		o.breaker.record(pass, health)
 	}
 	return result, err
 }

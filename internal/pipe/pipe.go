@@ -23,6 +23,7 @@ type Pipe struct {
 	stop    context.CancelFunc
 	changes chan struct{}
 	trips   atomic.Uint64
+	direct  bool // see AllowDirectReads
 
 	single  *Shard               // unless it is a Cluster
 	cluster *redis.ClusterClient // if it is
@@ -30,6 +31,10 @@ type Pipe struct {
 	mu      sync.RWMutex
 	masters map[*redis.Client]*Shard
 	mapErr  error // why the Cluster's map could not be read
+
+	holdsMu  sync.Mutex
+	holds    int
+	released sync.Cond
 }
 
 // New returns a pipe over client, or says why the client cannot be used.
@@ -38,6 +43,7 @@ func New(client redis.UniversalClient, timeout time.Duration) (*Pipe, error) {
 		return nil, err
 	}
 	p := &Pipe{timeout: timeout, changes: make(chan struct{}, 1)}
+	p.released.L = &p.holdsMu
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	switch client := client.(type) {
 	case *redis.Client:
@@ -125,13 +131,17 @@ func (p *Pipe) Send(calls ...*Call) {
 	}
 }
 
+// AllowDirectReads comes before the first SendRead, and only for a client that runs none
+// of the user's code. A hook or a provider of credentials could keep a caller past its deadline.
+func (p *Pipe) AllowDirectReads() { p.direct = true }
+
 // SendRead is Send for one plain read, whose caller will wait for it until ctx ends.
 // If Redis is idle and near, the caller's own goroutine makes the read; see direct.go.
 func (p *Pipe) SendRead(ctx context.Context, c *Call) {
 	switch s := p.Shard(c.key); {
 	case s == nil:
 		c.fail(ErrDown)
-	case !s.readDirectly(ctx, c):
+	case !p.direct || !s.readDirectly(ctx, c):
 		s.enqueue([]*Call{c})
 	}
 }
@@ -225,8 +235,30 @@ func (p *Pipe) setMasters(masters []*redis.Client, err error) {
 	p.masters = next
 }
 
-// Close fails every later call. It leaves the client open.
+// Hold keeps Close waiting until Release, for the sake of calls that are about to be sent.
+func (p *Pipe) Hold() {
+	p.holdsMu.Lock()
+	defer p.holdsMu.Unlock()
+	p.holds++
+}
+
+// Release ends a Hold.
+func (p *Pipe) Release() {
+	p.holdsMu.Lock()
+	defer p.holdsMu.Unlock()
+	if p.holds--; p.holds == 0 {
+		p.released.Broadcast()
+	}
+}
+
+// Close waits for every Hold, and then fails each later call. It leaves the client open.
 func (p *Pipe) Close() {
+	p.holdsMu.Lock()
+	for p.holds > 0 {
+		p.released.Wait()
+	}
+	p.holdsMu.Unlock()
+
 	p.stop()
 	shards, _ := p.Shards()
 	for _, s := range shards {

@@ -31,6 +31,7 @@ func open(t *testing.T, addr string, timeout time.Duration) (*Pipe, *Shard) {
 		p.Close()
 		_ = client.Close()
 	})
+	p.AllowDirectReads()
 	p.single.Restore()
 	return p, p.single
 }

@@ -126,6 +126,12 @@ func (t *Tier[V]) StopRenewing(r *Record) {
 	}
 }
 
+// BeginFill makes a Store that is being closed wait for EndFill.
+func (t *Tier[V]) BeginFill() { t.cfg.Pipe.Hold() }
+
+// EndFill follows the reply to the calls that end a batch's leases.
+func (t *Tier[V]) EndFill() { t.cfg.Pipe.Release() }
+
 // Fill returns the call that ends the lease and stores e, whose value is encoded in
 // data, to be kept until keep.
 func (t *Tier[V]) Fill(r *Record, e *local.Entry[V], data []byte, keep clock.Instant) *pipe.Call {

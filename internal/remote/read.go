@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -25,6 +26,15 @@ type Record struct {
 
 // Wait waits for the record's call to end, and reports false if cancel is closed first.
 func (r *Record) Wait(cancel <-chan struct{}) bool { return r.call == nil || r.call.Wait(cancel) }
+
+// TimeOnWire is the time from the sending of the record's call, which has ended, until
+// now. It is 0 if the call has failed.
+func (r *Record) TimeOnWire(now clock.Instant) time.Duration {
+	if r.call == nil || r.call.Err() != nil {
+		return 0
+	}
+	return now.Sub(r.call.Anchor().Local)
+}
 
 // ForgetRejected lets later calls return the last value again. It is for a value that
 // was passed over because of a write to the key, which may have been another one.

@@ -1,0 +1,100 @@
+package origin
+
+// This file has how long a claim waits.
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/errs"
+)
+
+// timeLeft is how much longer the claim may wait, for its turn and its permit together.
+// The time in which other loads only prepare is added to MaxWait, or a slow Redis would
+// shed callers that a dead one lets through.
+func (c *Claim) timeLeft() time.Duration {
+	q := c.q
+	if c.need.Class == Background || q.cfg.MaxWait == clock.Forever {
+		return clock.Forever
+	}
+	return c.since.Add(q.cfg.MaxWait).Add(min(q.lookahead.span(), q.cfg.MaxWait)).Sub(clock.Now())
+}
+
+// discountPreparation leaves the claim's own preparation out of its wait. Those that
+// follow a Requeue do count, so that going round and round cannot prolong the wait.
+func (c *Claim) discountPreparation() {
+	if !c.requeued {
+		c.since = c.since.Add(clock.Now().Sub(c.turnAt))
+	}
+}
+
+func (c *Claim) waitAtFront() {
+	c.moveTo(Waiting)
+	c.q.waiting[c.need.Class].MoveToFront(c.place)
+	c.startWaiting()
+}
+
+func (c *Claim) startWaiting() {
+	c.q.dispatch()
+	c.q.shedIfFull(c)
+	c.armTimer()
+}
+
+// armTimer has a claim that waits for its turn shed when it has no time left.
+func (c *Claim) armTimer() {
+	if c.phase != Waiting || c.timeLeft() == clock.Forever {
+		return
+	}
+	place := c.place
+	c.timer = time.AfterFunc(c.timeLeft(), func() {
+		c.q.mu.Lock()
+		defer c.q.mu.Unlock()
+		switch left := c.timeLeft(); {
+		case c.place != place:
+		case left > 0:
+			c.timer.Reset(left)
+		default:
+			c.shedForWaiting()
+		}
+	})
+}
+
+func (c *Claim) shedForWaiting() {
+	c.q.shedWaited++
+	c.shed(errs.Overloaded(fmt.Errorf("%w (%v)", ErrWaited, c.q.cfg.MaxWait)))
+	c.q.dispatch()
+}
+
+// Acquire waits for a permit, for work that has nothing to prepare.
+func (q *Queue) Acquire(ctx context.Context, need Need) (*Permit, error) {
+	wake := make(chan struct{}, 1)
+	c := q.Claim(need, wake)
+	var hold time.Duration
+	var overdue <-chan time.Time
+	for {
+		switch phase, err := c.Status(); phase {
+		case Granted:
+			return c.Permit(), nil
+		case Shed:
+			return nil, err
+		case Preparing:
+			hold, overdue = c.Ready(), nil
+			continue
+		case Ready:
+			if overdue == nil {
+				overdue = time.After(hold)
+			}
+		case Waiting:
+		}
+		select {
+		case <-wake:
+		case <-overdue:
+			c.Requeue()
+		case <-ctx.Done():
+			c.Cancel()
+			return nil, ctx.Err()
+		}
+	}
+}
