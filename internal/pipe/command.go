@@ -14,9 +14,6 @@ type command struct {
 	script *Script // nil for a plain command
 	merged []*Call // nil unless the script is a batch script
 	sender *sender
-	// redirected is set once another shard has taken the command. Its failure then
-	// says nothing of the shard that it was meant for.
-	redirected bool
 }
 
 // NoRetry stops go-redis from sending the command again after a timeout, which
@@ -55,9 +52,6 @@ func (cmd *command) useSource() {
 // outage returns the command's error, or that of one of its keys, if it shows that
 // the server as a whole has failed.
 func (cmd *command) outage() error {
-	if cmd.redirected {
-		return nil
-	}
 	if err := cmd.Err(); isOutage(err) {
 		return err
 	}
@@ -84,10 +78,4 @@ func isOutage(err error) bool {
 	return redis.IsLoadingError(err) || redis.IsClusterDownError(err) || redis.IsMasterDownError(err) ||
 		redis.IsMaxClientsError(err) || redis.IsAuthError(err) || redis.HasErrorPrefix(err, "BUSY ") ||
 		strings.Contains(err.Error(), "READONLY") // Redis 6.2 wraps a script's errors
-}
-
-func isRedirect(err error) bool {
-	_, moved := redis.IsMovedError(err)
-	_, asked := redis.IsAskError(err)
-	return moved || asked
 }

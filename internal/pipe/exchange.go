@@ -19,7 +19,7 @@ const anchorLife = 10 * time.Millisecond
 // watchdog fails the calls first, a late reply changes nothing that a caller reads.
 type exchange struct {
 	shard  *Shard
-	client *redis.Client
+	client redis.UniversalClient
 	ctx    context.Context
 	sender *sender // told of each reply; nil for a direct read
 
@@ -32,7 +32,7 @@ type exchange struct {
 	cmds     []redis.Cmder
 }
 
-func newExchange(ctx context.Context, s *Shard, client *redis.Client, w *sender) *exchange {
+func newExchange(ctx context.Context, s *Shard, client redis.UniversalClient, w *sender) *exchange {
 	return &exchange{shard: s, client: client, ctx: ctx, sender: w, pipeline: client.Pipeline()}
 }
 
@@ -54,7 +54,7 @@ func (x *exchange) run(calls []*Call, now clock.Instant) error {
 	if x.sender == nil && serverTime == nil {
 		err = x.client.Process(x.ctx, x.commands[0]) // a pipeline of one costs go-redis more
 	} else {
-		err = x.send(x.pipeline, x.commands, serverTime)
+		err = x.send(x.commands, serverTime)
 	}
 	if err != nil {
 		if err := x.resendUnrun(); err != nil {
@@ -101,7 +101,7 @@ func (x *exchange) buildCommands(merge bool) {
 }
 
 // send makes one round trip, and returns the first of the commands' errors.
-func (x *exchange) send(pipeline redis.Pipeliner, commands []*command, serverTime *redis.TimeCmd) error {
+func (x *exchange) send(commands []*command, serverTime *redis.TimeCmd) error {
 	cmds := x.cmds[:0]
 	for _, cmd := range commands {
 		cmd.sender = x.sender
@@ -110,32 +110,27 @@ func (x *exchange) send(pipeline redis.Pipeliner, commands []*command, serverTim
 	if serverTime != nil {
 		cmds = append(cmds, serverTime)
 	}
-	_ = pipeline.BatchProcess(x.ctx, cmds...) // only queues, and takes a copy
+	_ = x.pipeline.BatchProcess(x.ctx, cmds...) // only queues, and takes a copy
 	clear(cmds)
 	x.cmds = cmds
-	_, err := pipeline.Exec(x.ctx)
+	_, err := x.pipeline.Exec(x.ctx)
 	return err
 }
 
 // resendUnrun sends again the scripts that the server turned away without running
-// them, because it did not know them or their slot has moved.
+// them, because it did not know them.
 func (x *exchange) resendUnrun() error {
 	cluster := x.shard.pipe.cluster
-	var unknown, moved []*command
+	var unknown []*command
 	for _, cmd := range x.commands {
-		switch err := cmd.Err(); {
+		err := cmd.Err()
+		_, redirected := redirectTarget(err)
+		switch {
 		case err == nil:
 		case isOutage(err):
 			return err
-		case cluster != nil && isRedirect(err):
+		case cluster != nil && redirected:
 			cluster.ReloadState(x.shard.pipe.ctx)
-			// A plain read is left to fail, as its reply would not match this
-			// shard's clock. The script that follows a failed read brings its own.
-			if cmd.script != nil {
-				cmd.useSource()
-				cmd.redirected = true
-				moved = append(moved, cmd)
-			}
 		case cmd.script != nil && redis.HasErrorPrefix(err, "NOSCRIPT"):
 			cmd.useSource()
 			unknown = append(unknown, cmd)
@@ -143,28 +138,30 @@ func (x *exchange) resendUnrun() error {
 			x.shard.SetMerging(false) // the server has been split into shards while we were connected
 		}
 	}
-	if len(moved) > 0 {
-		_ = x.send(cluster.Pipeline(), moved, nil) // each command has its own error
-	}
-	_ = x.send(x.pipeline, unknown, nil) // each command has its own error
+	_ = x.send(unknown, nil) // each command has its own error
 	return nil
 }
 
-// deliver ends each call with its reply.
+// deliver ends each call with its reply, or sends it on to the shard that now has its key.
 func (x *exchange) deliver() {
 	for _, cmd := range x.commands {
 		if cmd.merged != nil {
 			cmd.split(x.anchor.Local)
 		}
 	}
+	var moved redirects
+	mayRedirect := x.shard.pipe.IsCluster() && x.sender != nil && !x.sender.redirecting
 	for _, c := range x.calls {
 		if c.batch == nil {
 			c.result, c.err, c.anchor = c.command.value(), c.command.Err(), x.anchor
 			c.replySize.noteTexts(c.command.texts())
 		}
-		c.end()
+		if c.err == nil || !mayRedirect || !moved.take(c) {
+			c.end()
+		}
 	}
 	x.reset()
+	moved.send(x.shard)
 }
 
 // reset lets go of the replies, which may be large.

@@ -27,6 +27,9 @@ type sender struct {
 	timeout  time.Duration
 	cancel   context.CancelFunc
 	replace  func() // called when the sender is abandoned
+	// redirecting is set if its calls go to another shard; see redirect.go. How they
+	// fare then says nothing of this one.
+	redirecting bool
 
 	lastHeard  atomic.Int64 // the last sign of life, or the start of the exchange
 	dialed     atomic.Bool  // this exchange has made a connection
@@ -41,7 +44,7 @@ type sender struct {
 
 type senderKey struct{}
 
-func (s *Shard) newSender(client *redis.Client, timeout time.Duration, replace func()) *sender {
+func (s *Shard) newSender(client redis.UniversalClient, timeout time.Duration, replace func()) *sender {
 	w := &sender{shard: s, timeout: timeout, replace: replace}
 	ctx, cancel := context.WithCancel(context.WithValue(s.pipe.ctx, senderKey{}, w))
 	w.exchange, w.cancel = newExchange(ctx, s, client, w), cancel
@@ -65,11 +68,13 @@ func (w *sender) send(calls []*Call) bool {
 	if err != nil {
 		w.exchange.reset()
 		w.fail(calls, err)
-	} else {
+		return true
+	}
+	if !w.redirecting {
 		replying := time.Duration(w.lastHeard.Load() - w.firstReply.Load())
 		w.shard.observe(len(calls), time.Duration(w.roundTrip.Load()), replying)
-		w.exchange.deliver()
 	}
+	w.exchange.deliver()
 	return true
 }
 
@@ -96,10 +101,12 @@ func (w *sender) takeCalls() (calls []*Call) {
 }
 
 func (w *sender) fail(calls []*Call, err error) {
-	if isTimeout(err) {
-		w.shard.observeTimeout(len(calls))
+	if !w.redirecting {
+		if isTimeout(err) {
+			w.shard.observeTimeout(len(calls))
+		}
+		w.shard.Trip(err) // first, so that the callers' next calls fail at once
 	}
-	w.shard.Trip(err) // first, so that the callers' next calls fail at once
 	for _, c := range calls {
 		c.fail(err)
 	}
