@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -125,6 +126,33 @@ func TestLockThatFindsNoTurnIsGivenBackAndTakenAgain(t *testing.T) {
 }
 
 // A hook of the user's may block, so it must not run in a reader's goroutine.
+func TestBatchWhoseLocksAreSlowIsNotStarvedByLoneReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := fullDatabase()
+		d.takes(400*time.Millisecond, nil)
+		c := newCache(t, d, nil, batched(d), func(c *config) {
+			c.Origin = newOrigin(t, levee.OriginConfig{MaxLoads: 1})
+			c.Locker = lockerFunc(func(context.Context, string) (func(), error) {
+				time.Sleep(time.Millisecond)
+				return func() {}, nil
+			})
+		})
+		var readers sync.WaitGroup
+		defer readers.Wait()
+		for _, prefix := range []string{"a", "b"} {
+			readers.Go(func() {
+				for _, key := range numbered(prefix, 10) {
+					_, _ = c.Get(bg, key)
+				}
+			})
+		}
+		time.Sleep(100 * time.Millisecond)
+		values, err := c.GetMany(bg, numbered("k", 20))
+		must(t, err)
+		equal(t, "values", len(values), 20)
+	})
+}
+
 func TestReadMeetsItsDeadlineWhileAHookBlocks(t *testing.T) {
 	client, blocks, free := redis.NewClient(&redis.Options{Addr: testserver.Redis(t).Addr()}), new(atomic.Bool), make(chan struct{})
 	t.Cleanup(func() { _ = client.Close() })

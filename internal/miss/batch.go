@@ -20,10 +20,11 @@ type batch[K comparable, V any] struct {
 	attempts []*attempt[K, V]
 	wake     chan struct{} // for its flights and its claim
 
-	claim   *origin.Claim
-	need    origin.Need
-	locked  bool // it has been to the Locker
-	unlocks []func()
+	claim        *origin.Claim
+	need         origin.Need
+	locked       bool // it has been to the Locker
+	unlocks      []func()
+	yieldedLocks bool // see maxLockedWait
 }
 
 // A starter is what a batch keeps of the call that started its attempts.

@@ -14,6 +14,9 @@ const lockPatience = 10 * time.Millisecond
 
 // maxLockedWait is how long a batch keeps its locks while it waits for another turn.
 // After that, a process that has a permit free should get them.
+//
+// A batch gives them back for this reason only once. Otherwise one whose locks take longer
+// than lockPatience would lose each turn, behind loads that last longer than this.
 const maxLockedWait = 250 * time.Millisecond
 
 // lock takes the Locker's locks, and reports whether the batch has a turn afterwards.

@@ -20,7 +20,7 @@ func (b *batch[K, V]) awaitTurn() {
 		return
 	}
 	var locksOverdue <-chan time.Time
-	if len(b.unlocks) > 0 {
+	if len(b.unlocks) > 0 && !b.yieldedLocks {
 		locksOverdue = time.After(maxLockedWait)
 	}
 	for {
@@ -44,6 +44,7 @@ func (b *batch[K, V]) awaitTurn() {
 		select {
 		case <-b.wake:
 		case <-locksOverdue:
+			b.yieldedLocks = true
 			b.unlock()
 		case <-b.ctx.Done():
 			b.failAsClosed(queued)
