@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -156,6 +157,39 @@ func TestLostShardCostsTheOthersNothing(t *testing.T) {
 	a.relinks(t, 1)
 	comesToRead(t, b.cache, lost[0], "v2")
 	share(t, d, a.cache, synced(t, b.cache), lost[2])
+}
+
+func TestLeaseIsRenewedWhileItsBatchWaitsForASilentShard(t *testing.T) {
+	d, g, o := fullDatabase(), testserver.Cluster(t), newOrigin(t, levee.OriginConfig{MaxLoads: 1, MaxWait: levee.Off})
+	c := instance(t, "redis+cluster://"+strings.Join(g.Addrs(), ","), d, batched(d), func(c *config) { c.Origin = o })
+	keys := numbered("k", 20)
+	healthy := g.Owner(recordKey(keys[0]))
+	silent := g.Owner(recordKey(keys[slices.IndexFunc(keys, func(key string) bool { return g.Owner(recordKey(key)) != healthy })]))
+
+	// The batch reads its records, and then queues behind this load.
+	held := d.hold()
+	first := start(bg, c, "first")
+	load := <-held
+	done := make(chan error, 1)
+	go func() {
+		_, err := c.GetMany(bg, keys)
+		done <- err
+	}()
+	eventually(t, "the batch is queued", func() bool { return o.Stats().Queued == 1 })
+	d.onLoad(nil)
+	silent.Freeze()
+	load.finish()
+
+	lease := func() string { return healthy.Client().HGet(bg, recordKey(keys[0]), "lease").Val() }
+	var granted string
+	eventually(t, "the lease is taken", func() bool { granted = lease(); return granted != "" })
+	eventually(t, "the lease changes", func() bool { return lease() != granted })
+	renewed, loads := lease(), d.callCount()
+	silent.Thaw()
+	equal(t, "the lease is still there", renewed != "", true)
+	equal(t, "loads while the shard was silent", loads, 1)
+	gets(t, first, "of first")
+	must(t, <-done)
 }
 
 func TestTLS(t *testing.T) {

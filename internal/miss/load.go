@@ -137,8 +137,8 @@ func (b *batch[K, V]) lagEnd(a *attempt[K, V]) clock.Instant {
 // that could make it refuse. They do wait for the lease of a failed load to be given
 // back, so that one who tries again at once does not find it in the way.
 func (b *batch[K, V]) fill() {
-	if slices.ContainsFunc(b.attempts, func(a *attempt[K, V]) bool { return a.record.Leased() }) {
-		b.cfg.Remote.BeginFill() // a caller who has its answer may close the Store at once
+	leased := slices.ContainsFunc(b.attempts, func(a *attempt[K, V]) bool { return a.record.Leased() })
+	if leased && b.cfg.Remote.BeginFill() { // a caller who has its answer may close the Store at once
 		defer b.cfg.Remote.EndFill()
 	}
 	for _, a := range b.attempts {

@@ -32,9 +32,9 @@ type Pipe struct {
 	masters map[*redis.Client]*Shard
 	mapErr  error // why the Cluster's map could not be read
 
-	holdsMu  sync.Mutex
-	holds    int
-	released sync.Cond
+	holdsMu sync.Mutex
+	holds   sync.WaitGroup
+	closing bool
 }
 
 // New returns a pipe over client, or says why the client cannot be used.
@@ -43,7 +43,6 @@ func New(client redis.UniversalClient, timeout time.Duration) (*Pipe, error) {
 		return nil, err
 	}
 	p := &Pipe{timeout: timeout, changes: make(chan struct{}, 1)}
-	p.released.L = &p.holdsMu
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	switch client := client.(type) {
 	case *redis.Client:
@@ -236,28 +235,26 @@ func (p *Pipe) setMasters(masters []*redis.Client, err error) {
 }
 
 // Hold keeps Close waiting until Release, for the sake of calls that are about to be sent.
-func (p *Pipe) Hold() {
+// It refuses once Close has begun, or holds that overlap could keep Close waiting for ever.
+func (p *Pipe) Hold() (held bool) {
 	p.holdsMu.Lock()
 	defer p.holdsMu.Unlock()
-	p.holds++
-}
-
-// Release ends a Hold.
-func (p *Pipe) Release() {
-	p.holdsMu.Lock()
-	defer p.holdsMu.Unlock()
-	if p.holds--; p.holds == 0 {
-		p.released.Broadcast()
+	if !p.closing {
+		p.holds.Add(1)
 	}
+	return !p.closing
 }
 
-// Close waits for every Hold, and then fails each later call. It leaves the client open.
+// Release ends a Hold that was not refused.
+func (p *Pipe) Release() { p.holds.Done() }
+
+// Close waits for the holds taken before it, and then fails each later call. It leaves
+// the client open.
 func (p *Pipe) Close() {
 	p.holdsMu.Lock()
-	for p.holds > 0 {
-		p.released.Wait()
-	}
+	p.closing = true
 	p.holdsMu.Unlock()
+	p.holds.Wait()
 
 	p.stop()
 	shards, _ := p.Shards()

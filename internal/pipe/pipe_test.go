@@ -177,3 +177,26 @@ func TestReadsLearnTheSizeOfReplies(t *testing.T) {
 		t.Errorf("got %d and %v", size.get(), err)
 	}
 }
+
+func TestCloseWaitsOnlyForTheHoldsBeforeIt(t *testing.T) {
+	p, _ := open(t, testserver.Redis(t).Addr(), 5*time.Second)
+	p.Hold()
+	closed := make(chan struct{})
+	go func() {
+		p.Close()
+		close(closed)
+	}()
+	// Holds that overlap, as the fills of a busy cache do.
+	for deadline := time.Now().Add(30 * time.Second); p.Hold(); p.Release() {
+		if time.Now().After(deadline) {
+			t.Error("a pipe that is being closed still takes holds")
+			p.Release()
+			break
+		}
+	}
+	if err := p.Do(ping()).Err(); err != nil {
+		t.Errorf("got %v during a hold", err)
+	}
+	p.Release()
+	<-closed
+}

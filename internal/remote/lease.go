@@ -44,6 +44,13 @@ func newLease(key string, generation int64) *lease {
 	return &lease{key: key, holder: string(strconv.AppendInt(append(appendToken(buf[:0]), ' '), generation, 10))}
 }
 
+// beginLease gives r the lease to ask for, and renews it from now on. The reply may be
+// taken long after the grant, as a batch also waits for the replies of slower shards.
+func (t *Tier[V]) beginLease(r *Record) {
+	r.lease = newLease(r.name, r.generation)
+	t.renewer.add(r.lease)
+}
+
 // Leased reports whether the attempt holds the lease, as far as it knows.
 func (r *Record) Leased() bool { return r.lease != nil }
 
@@ -65,7 +72,7 @@ func (r *Record) BornAt(began clock.Instant) clock.Instant {
 // LeaseResult takes the reply.
 func (t *Tier[V]) Acquire(r *Record) *pipe.Call {
 	if t.mayAsk(r) {
-		r.lease = newLease(r.name, r.generation)
+		t.beginLease(r)
 		r.call = t.lease.Call(r.name, r.lease.holder, r.rejected).Expecting(&t.valueSize)
 	}
 	return r.call
@@ -83,6 +90,11 @@ func (t *Tier[V]) Recheck(r *Record) *pipe.Call {
 // whether the lease was won. It is then renewed until it is ended.
 func (t *Tier[V]) LeaseResult(r *Record) ReadResult[V] {
 	asked := r.lease
+	defer func() {
+		if asked != nil && !r.Leased() {
+			t.renewer.remove(asked)
+		}
+	}()
 	if r.lease = nil; r.call == nil {
 		return ReadResult[V]{}
 	}
@@ -103,7 +115,6 @@ func (t *Tier[V]) LeaseResult(r *Record) ReadResult[V] {
 		r.lease = asked
 		asked.anchor, asked.roundTrip, asked.newRecord = anchor, clock.Now().Sub(anchor.Local), newRecord
 		asked.lagEnd = anchor.Instant(clock.Stamp(reply.Int(1)))
-		t.renewer.add(asked)
 	}
 	return found
 }
@@ -112,7 +123,7 @@ func (t *Tier[V]) LeaseResult(r *Record) ReadResult[V] {
 // LeaseResult takes the reply, and finds nothing in a record that is there.
 func (t *Tier[V]) AcquireIfNew(r *Record) *pipe.Call {
 	if t.mayAsk(r) {
-		r.lease = newLease(r.name, r.generation)
+		t.beginLease(r)
 		r.call = t.create.Call(r.name, r.lease.holder)
 	}
 	return r.call
@@ -126,8 +137,9 @@ func (t *Tier[V]) StopRenewing(r *Record) {
 	}
 }
 
-// BeginFill makes a Store that is being closed wait for EndFill.
-func (t *Tier[V]) BeginFill() { t.cfg.Pipe.Hold() }
+// BeginFill makes the Store's Close wait for EndFill. It reports false, and EndFill must
+// not follow, if Close has begun already.
+func (t *Tier[V]) BeginFill() bool { return t.cfg.Pipe.Hold() }
 
 // EndFill follows the reply to the calls that end a batch's leases.
 func (t *Tier[V]) EndFill() { t.cfg.Pipe.Release() }
