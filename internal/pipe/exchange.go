@@ -118,24 +118,24 @@ func (x *exchange) send(commands []*command, serverTime *redis.TimeCmd) error {
 }
 
 // resendUnrun sends again the scripts that the server turned away without running
-// them, because it did not know them.
+// them, because it did not know them. After a redirect it has the Cluster's map read again.
 func (x *exchange) resendUnrun() error {
 	cluster := x.shard.pipe.cluster
 	var unknown []*command
 	for _, cmd := range x.commands {
-		err := cmd.Err()
-		_, redirected := redirectTarget(err)
-		switch {
+		switch err := cmd.Err(); {
 		case err == nil:
 		case isOutage(err):
 			return err
-		case cluster != nil && redirected:
-			cluster.ReloadState(x.shard.pipe.ctx)
 		case cmd.script != nil && redis.HasErrorPrefix(err, "NOSCRIPT"):
 			cmd.useSource()
 			unknown = append(unknown, cmd)
 		case len(cmd.merged) > 1 && redis.HasErrorPrefix(err, "CROSSSLOT"):
 			x.shard.SetMerging(false) // the server has been split into shards while we were connected
+		case cluster != nil:
+			if _, redirected := redirectTarget(err); redirected {
+				cluster.ReloadState(x.shard.pipe.ctx)
+			}
 		}
 	}
 	_ = x.send(unknown, nil) // each command has its own error
