@@ -125,7 +125,6 @@ func TestLockThatFindsNoTurnIsGivenBackAndTakenAgain(t *testing.T) {
 	equal(t, "times that it asked again", len(asked), 1)
 }
 
-// A hook of the user's may block, so it must not run in a reader's goroutine.
 func TestBatchWhoseLocksAreSlowIsNotStarvedByLoneReads(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := fullDatabase()
@@ -153,6 +152,7 @@ func TestBatchWhoseLocksAreSlowIsNotStarvedByLoneReads(t *testing.T) {
 	})
 }
 
+// A hook of the user's may block, so it must not run in a reader's goroutine.
 func TestReadMeetsItsDeadlineWhileAHookBlocks(t *testing.T) {
 	client, blocks, free := redis.NewClient(&redis.Options{Addr: testserver.Redis(t).Addr()}), new(atomic.Bool), make(chan struct{})
 	t.Cleanup(func() { _ = client.Close() })
