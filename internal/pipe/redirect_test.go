@@ -22,6 +22,13 @@ func beginMove(t *testing.T, timeout time.Duration) move {
 	t.Helper()
 	ctx, g := t.Context(), testserver.Cluster(t)
 	m := move{from: g.Owner("a"), to: g.Owner("b")}
+	// The Cluster must not declare a frozen node failed during a test, as its keys would
+	// then have no shard.
+	for _, node := range g.Nodes() {
+		if err := node.Client().ConfigSet(ctx, "cluster-node-timeout", "600000").Err(); err != nil {
+			t.Fatal(err)
+		}
+	}
 	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: g.Addrs()})
 	m.pipe, _ = New(client, timeout)
 	t.Cleanup(func() {
