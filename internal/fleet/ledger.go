@@ -148,7 +148,7 @@ func (m *Member) call(want int) *pipe.Call {
 
 func (m *Member) setShare(share int) {
 	m.share = share
-	m.queue.SetLimit(share)
+	m.queue.SetLimit(origin.Limit{Permits: share, After: share})
 }
 
 func (m *Member) note(members, limit int64) {

@@ -71,6 +71,7 @@ func (q *Queue) Claim(need Need, wake chan<- struct{}) *Claim {
 		c.shed(errs.ErrClosed)
 	case q.waiting.len() == 0 && len(need.Lenders) == 0 && q.turnFree(need.Class) && q.takeToken():
 		c.moveTo(Preparing)
+		q.noteDemand()
 	default:
 		c.moveTo(Waiting)
 		c.startWaiting()
@@ -168,7 +169,7 @@ func (c *Claim) Ready() (hold time.Duration) {
 		c.moveTo(Granted)
 	case q.closed:
 		c.shed(errs.ErrClosed)
-	case q.running < q.limit && q.ready.len() == 0 && len(c.need.Lenders) == 0 && !q.outranked(c.need.Class):
+	case q.permitFree() && q.ready.len() == 0 && len(c.need.Lenders) == 0 && !q.outranked(c.need.Class):
 		c.permit = q.newPermit(nil)
 		c.moveTo(Granted)
 	default:

@@ -1,6 +1,7 @@
 package origin
 
 import (
+	"context"
 	"time"
 
 	"github.com/levee/levee/internal/clock"
@@ -10,22 +11,31 @@ import (
 type Permit struct {
 	q        *Queue
 	lender   *Permit // nil unless it is borrowed
-	lent     bool
+	borrower *Permit // nil unless it is lent
 	released bool
+
+	// These serve the fleet; see share.go.
+	since        clock.Instant
+	older, newer *Permit
+	withdrawn    bool
+	cancel       context.CancelCauseFunc
 }
 
 func (q *Queue) newPermit(lender *Permit) *Permit {
+	p := &Permit{q: q, lender: lender}
 	if lender != nil {
-		lender.lent = true
-	} else {
-		q.running++
-		q.peak = max(q.peak, q.running)
-		q.lookahead.lastGrant = clock.Now()
+		lender.borrower, p.withdrawn = p, lender.withdrawn
+		return p
 	}
-	return &Permit{q: q, lender: lender}
+	q.running++
+	q.peak = max(q.peak, q.running)
+	p.since = clock.Now()
+	q.lookahead.lastGrant = p.since
+	q.out.add(p)
+	return p
 }
 
-func (p *Permit) canLend() bool { return !p.lent && !p.released }
+func (p *Permit) canLend() bool { return p.borrower == nil && !p.released }
 
 // Release gives the permit back. If it is lent, the place stays taken until the
 // borrower is done too.
@@ -41,6 +51,7 @@ func (p *Permit) releaseAfterLoad(took time.Duration) {
 	p.q.mu.Lock()
 	defer p.q.mu.Unlock()
 	p.q.lookahead.noteLoad(took)
+	p.q.slowLoad = max(took, p.q.slowLoad-p.q.slowLoad/16)
 	p.release()
 	p.q.dispatch()
 }
@@ -51,13 +62,14 @@ func (p *Permit) release() {
 	}
 	q := p.q
 	p.released = true
-	for ; p.released && !p.lent; p = p.lender {
+	for ; p.released && p.borrower == nil; p = p.lender {
 		if p.lender == nil {
+			q.out.remove(p)
 			if q.running--; q.running == 0 && q.closed {
 				close(q.idle)
 			}
 			return
 		}
-		p.lender.lent = false
+		p.lender.borrower = nil
 	}
 }

@@ -37,6 +37,7 @@ type QueueConfig struct {
 	MaxQueue int           // claims that wait for a turn or a permit
 	MaxWait  time.Duration // of a claim above Background
 	Rate     float64       // turns given per second; 0 for no limit
+	InFleet  bool          // its permits can be withdrawn
 }
 
 // A Queue hands out a limited number of permits, in two steps.
@@ -64,6 +65,14 @@ type Queue struct {
 	lookahead lookahead
 	closed    bool
 	idle      chan struct{} // closed once the queue is closed and no permit is out
+
+	// These serve the fleet; see share.go.
+	limitUntil clock.Instant
+	limitAfter int
+	out        permitList
+	peakDemand int
+	slowLoad   time.Duration
+	shortage   chan struct{}
 
 	nextToken  *time.Timer
 	spareToken bool // a turn was given up with no load, so the next one needs no token of the rate
@@ -95,7 +104,7 @@ func claimAt(place *list.Element) *Claim { return place.Value.(*Claim) }
 
 // NewQueue returns a queue.
 func NewQueue(cfg QueueConfig) *Queue {
-	q := &Queue{cfg: cfg, limit: cfg.Limit, idle: make(chan struct{})}
+	q := &Queue{cfg: cfg, limit: cfg.Limit, limitAfter: cfg.Limit, idle: make(chan struct{}), shortage: make(chan struct{}, 1)}
 	if cfg.Rate > 0 {
 		// The burst makes up for timers that fire late, and no more.
 		q.rate = rate.NewLimiter(rate.Limit(cfg.Rate), int(min(math.Ceil(cfg.Rate/50), math.MaxInt32)))
@@ -107,6 +116,7 @@ func NewQueue(cfg QueueConfig) *Queue {
 func (q *Queue) dispatch() {
 	for q.lendPermit() || q.grantPermit() || q.giveTurn() {
 	}
+	q.noteDemand()
 }
 
 // lendPermit serves one claim that can borrow. A borrowed permit could serve nobody
@@ -130,7 +140,7 @@ func (q *Queue) lendPermit() bool {
 
 func (q *Queue) grantPermit() bool {
 	line := q.ready.highest()
-	if line == nil || q.running >= q.limit {
+	if line == nil || !q.permitFree() {
 		return false
 	}
 	c := claimAt(line.Front())
@@ -219,14 +229,6 @@ func (q *Queue) victim(newcomer *Claim) *Claim {
 		return claimAt(latest)
 	}
 	return newcomer
-}
-
-// SetLimit changes the number of permits. Those already out are not called back.
-func (q *Queue) SetLimit(limit int) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.limit = limit
-	q.dispatch()
 }
 
 // Usage is a reading of a queue.

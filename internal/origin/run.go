@@ -85,7 +85,9 @@ func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Cont
 	o.loads.Add(1)
 	limited, cancel := o.WithTimeout(context.WithValue(ctx, loadKey{}, load))
 	defer cancel()
-	result, err = callInTime(limited, load, fn)
+	permitted, stop := load.Permit.Context(limited)
+	defer stop()
+	result, err = callInTime(limited, load, func() (T, error) { return fn(permitted) })
 
 	// The record is deferred because IsFailure may end this goroutine, and a breaker
 	// whose probe is never recorded would stay open.
@@ -96,6 +98,8 @@ func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Cont
 	switch {
 	case err == nil || errs.IsNotFound(err):
 		health = succeeded
+	case errors.Is(context.Cause(permitted), ErrWithdrawn):
+		err = errs.Overloaded(ErrWithdrawn)
 	case ctx.Err() == nil:
 		if limited.Err() != nil {
 			o.timeouts.Add(1)
@@ -112,7 +116,7 @@ func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Cont
 }
 
 // callInTime runs fn in a goroutine of its own, and waits for it until ctx ends.
-func callInTime[T any](ctx context.Context, load *Load, fn func(context.Context) (T, error)) (T, error) {
+func callInTime[T any](ctx context.Context, load *Load, fn func() (T, error)) (T, error) {
 	type returned struct {
 		result T
 		err    error
@@ -125,7 +129,7 @@ func callInTime[T any](ctx context.Context, load *Load, fn func(context.Context)
 			load.Permit.releaseAfterLoad(clock.Now().Sub(began))
 			done <- out
 		}()
-		out.result, out.err = guard.Call("the loader", func() (T, error) { return fn(ctx) })
+		out.result, out.err = guard.Call("the loader", fn)
 	}()
 
 	var out returned
