@@ -68,7 +68,7 @@ func (c *Cache[K, V]) keepFilter() {
 }
 
 func (c *Cache[K, V]) scan(ctx context.Context, add func(text []byte)) error {
-	release, err := c.origin.admitScan(ctx)
+	ctx, release, err := c.origin.admitScan(ctx)
 	if err != nil {
 		return err
 	}

@@ -3,9 +3,12 @@ package levee
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/levee/levee/internal/fleet"
@@ -16,12 +19,16 @@ import (
 type OriginConfig struct {
 	// Name is the same in every process that shares the budget. FleetMaxLoads needs it.
 	Name string
-	// MaxLoads is the most loads at once in this process. The default is
-	// FleetMaxLoads if that is set, and otherwise 32.
+	// MaxLoads is the most loads at once in this process. The default is 32, or
+	// with FleetMaxLoads whatever the fleet's budget allows.
 	MaxLoads int
-	// FleetMaxLoads is the most loads at once in all processes together, though each
-	// may always run one. Processes that disagree on it use the lowest.
+	// FleetMaxLoads is the most loads at once in all processes together, however many
+	// they are. Its permits go where the demand is. Processes that disagree on it use the lowest.
 	FleetMaxLoads int
+	// Strict chooses the budget over availability: no load runs without a permit. A process
+	// that cannot reach Redis, and has no permit or has been cut off for 8 s, serves stale
+	// copies or sheds. Without Strict it keeps its share, or runs one load if it has none.
+	Strict bool
 	// Store keeps the fleet's ledger. FleetMaxLoads needs it.
 	Store *Store
 	// Rate is the most loads started per second in this process.
@@ -84,31 +91,31 @@ type Origin struct {
 	runner *origin.Origin
 	member *fleet.Member // nil without FleetMaxLoads
 	scans  chan struct{} // holds a token while a filter's scan runs
+	closed atomic.Bool
 	close  func()
 }
-
-// ledgerSlack is ample time for a permit that has come back to pass through the ledger.
-const ledgerSlack = 2 * time.Second
 
 // loadersOnClose is how long Close waits for loaders that are still running.
 const loadersOnClose = time.Second
 
 // NewOrigin returns an Origin, or an error that names each wrong field.
 func NewOrigin(cfg OriginConfig) (*Origin, error) {
+	mostPermits := cmp.Or(cfg.MaxLoads, math.MaxInt32) // an override may raise the budget
 	if err := cfg.resolve(); err != nil {
 		return nil, err
 	}
+	mostPermits = min(max(mostPermits, cfg.MaxLoads), math.MaxInt32)
 	o := &Origin{cfg: cfg, scans: make(chan struct{}, 1)}
 	o.close = sync.OnceFunc(o.shutDown)
 	limits := origin.QueueConfig{Limit: cfg.MaxLoads, MaxQueue: cfg.MaxQueue, MaxWait: cfg.MaxWait, Rate: cfg.Rate}
 	if cfg.FleetMaxLoads > 0 {
-		limits.Limit = 0 // until the ledger gives a share
+		limits.Limit, limits.InFleet = 0, true // until the ledger grants some
 	}
 	o.runner = origin.New(origin.Config{
 		QueueConfig: limits, Timeout: cfg.Timeout, BreakAt: cfg.BreakAt, BreakFor: cfg.BreakFor, IsFailure: cfg.IsFailure, Log: cfg.Logger,
 	})
 	if cfg.FleetMaxLoads > 0 {
-		o.member = o.fleet().Join(o.runner.Queue(), cfg.MaxLoads)
+		o.member = o.fleet().Join(o.runner.Queue(), mostPermits, nil)
 	}
 	return o, nil
 }
@@ -117,7 +124,7 @@ func (o *Origin) fleet() fleet.Fleet {
 	s := o.cfg.Store
 	return fleet.Fleet{
 		Pipe: s.pipe, Link: s.link, Names: s.names, Log: o.cfg.Logger,
-		Origin: o.cfg.Name, Limit: o.cfg.FleetMaxLoads, Patience: min(o.cfg.Timeout, Forever-ledgerSlack) + ledgerSlack,
+		Origin: o.cfg.Name, Limit: o.cfg.FleetMaxLoads, Strict: o.cfg.Strict,
 	}
 }
 
@@ -128,7 +135,9 @@ func (o *Origin) Name() string { return o.cfg.Name }
 // loads. Inside a loader it borrows the loader's permit.
 //
 // Do returns when ctx ends even if fn does not, so after an error fn may still be
-// running. A panic in fn is returned as an error.
+// running. A panic in fn is returned as an error. If fn runs on a permit that was borrowed
+// from another process and Redis is lost, its context is cancelled, and Do returns
+// [ErrOverloaded] unless fn succeeds.
 func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -136,42 +145,68 @@ func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
 	return o.runner.Do(ctx, fn)
 }
 
-// admitScan makes room for the scan of a filter, one at a time. A scan is long, so
-// it never takes a process's only permit; and it queues as a caller, or the flood
-// that it is to stop would keep it from starting.
-func (o *Origin) admitScan(ctx context.Context) (release func(), err error) {
+// Override sets the whole fleet's FleetMaxLoads, up or down, for a time of at most 24 hours.
+// Zero loads ends an override, and the latest one wins. It returns an error if Redis
+// cannot be reached. Loads that are running when the budget is lowered go on to their end.
+func (o *Origin) Override(ctx context.Context, fleetMaxLoads int, lasts time.Duration) error {
+	if o.member == nil {
+		return errors.New("levee: Override needs an Origin with FleetMaxLoads")
+	}
+	if err := fleet.CheckOverride(fleetMaxLoads, lasts); err != nil {
+		return fmt.Errorf("levee: %w", err)
+	}
+	if o.closed.Load() || o.cfg.Store.closed.Load() {
+		return ErrClosed
+	}
+	if err := o.member.Override(ctx, fleetMaxLoads, lasts); err != nil {
+		return fmt.Errorf("levee: overriding the budget: %w", err)
+	}
+	return nil
+}
+
+// admitScan makes room for the scan of a filter, one at a time. The scan must run under
+// the context that it returns.
+func (o *Origin) admitScan(ctx context.Context) (_ context.Context, release func(), err error) {
 	select {
 	case o.scans <- struct{}{}:
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, nil, ctx.Err()
 	}
-	giveBack := func() {}
+	// A scan is long, so it does not take the only permit there is unless it must. It queues
+	// as a caller, or the flood that it is to stop would keep it from starting.
+	var permit *origin.Permit
+	leave := func() {}
 	switch {
-	case o.member != nil:
-		giveBack, err = o.fleet().JoinAsScan(ctx)
-	case o.cfg.MaxLoads > 1:
-		var permit *origin.Permit
+	case o.member != nil && (o.cfg.Strict || o.cfg.FleetMaxLoads > 1):
+		permit, leave, err = o.fleet().JoinAsScan(ctx)
+	case o.member == nil && (o.cfg.Strict || o.cfg.MaxLoads > 1):
 		permit, err = o.runner.Acquire(ctx, origin.Need{Class: origin.Caller})
-		giveBack = permit.Release
+	default:
+		return ctx, func() { <-o.scans }, nil
 	}
 	if err != nil {
 		<-o.scans
-		return nil, err
+		return nil, nil, err
 	}
-	return func() {
-		giveBack()
+	ctx, stop := permit.Context(ctx)
+	return ctx, func() {
+		stop()
+		permit.Release()
+		leave()
 		<-o.scans
 	}, nil
 }
 
-// Close sheds what waits, gives running loads a second to end, and hands this
-// process's permits back to the fleet. Close the Origin's caches first.
+// Close sheds what waits, gives running loads a second to end, and hands this process's
+// permits back to the fleet. A load that runs on keeps its permit for as long as the
+// Store stays open. Close the Origin's caches first.
 func (o *Origin) Close() error {
 	o.close()
 	return nil
 }
 
 func (o *Origin) shutDown() {
+	o.closed.Store(true)
 	select {
 	case <-o.runner.Queue().Close():
 	case <-time.After(loadersOnClose):
@@ -183,14 +218,15 @@ func (o *Origin) shutDown() {
 
 // OriginStats is a reading of an [Origin] in this process.
 type OriginStats struct {
-	// Limit is how many loads may run now: MaxLoads, or this process's share of FleetMaxLoads.
+	// Limit is how many loads may run now: MaxLoads, or the permits that this process has
+	// of FleetMaxLoads. It can be zero in a process that has had no need of one.
 	Limit int
 	// Running is how many permits are taken now, and PeakRunning the most there have been.
 	Running, PeakRunning int
 	// Queued is how many loads wait for a permit now.
 	Queued int
-	// FleetLimit is the lowest FleetMaxLoads in the fleet, and Processes how many share
-	// it, as last seen. Both are zero without FleetMaxLoads.
+	// FleetLimit is the override or else the lowest FleetMaxLoads in the fleet, and Processes
+	// how many share it, as last seen. Both are zero without FleetMaxLoads.
 	FleetLimit, Processes int
 	// BreakerOpen is whether loads are now refused, bar a probe.
 	BreakerOpen bool
@@ -216,7 +252,8 @@ func (o *Origin) Stats() OriginStats {
 		ShedQueueFull: r.ShedFull, ShedWaited: r.ShedWaited, ShedBreakerOpen: r.ShedBreakerOpen,
 	}
 	if o.member != nil {
-		s.Processes, s.FleetLimit = o.member.Fleet()
+		seen := o.member.View()
+		s.Processes, s.FleetLimit = seen.Processes, seen.Limit
 	}
 	return s
 }

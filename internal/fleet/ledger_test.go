@@ -24,12 +24,12 @@ func newFleet(t *testing.T, limit int) Fleet {
 	l := link.New(p, names, quiet)
 	t.Cleanup(p.Close)
 	t.Cleanup(l.Close)
-	return Fleet{Pipe: p, Link: l, Names: names, Origin: "db", Limit: limit, Patience: time.Minute, Log: quiet}
+	return Fleet{Pipe: p, Link: l, Names: names, Origin: "db", Limit: limit, Log: quiet}
 }
 
 func joinQueue(t *testing.T, f Fleet) (*origin.Queue, *Member) {
 	q := origin.NewQueue(origin.QueueConfig{MaxQueue: 10, MaxWait: time.Minute})
-	m := f.Join(q, f.Limit)
+	m := f.Join(q, f.Limit, nil)
 	t.Cleanup(m.Leave)
 	return q, m
 }
@@ -71,13 +71,14 @@ func TestScanTakesOnePermitAndIsNoProcess(t *testing.T) {
 	f := newFleet(t, 4)
 	q, member := joinQueue(t, f)
 	awaitShare(t, q, 4)
-	leave, err := f.JoinAsScan(t.Context())
+	permit, leave, err := f.JoinAsScan(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	if processes, _ := member.Fleet(); q.Usage().Limit != 3 || processes != 1 {
+	if processes := member.View().Processes; q.Usage().Limit != 3 || processes != 1 {
 		t.Errorf("the share is %d in a fleet of %d", q.Usage().Limit, processes)
 	}
+	permit.Release()
 	leave()
 	awaitShare(t, q, 4)
 }

@@ -104,7 +104,7 @@ func (l *Link) listen(ctx context.Context, s *subscription, shard *pipe.Shard) e
 				return errors.New("the client resubscribed")
 			}
 		case *redis.Message:
-			if m.Channel == l.names.Channel {
+			if m.Channel == l.names.Channel || isMessage(m.Payload) {
 				l.deliver(m.Payload)
 				continue
 			}
@@ -114,6 +114,12 @@ func (l *Link) listen(ctx context.Context, s *subscription, shard *pipe.Shard) e
 			}
 		}
 	}
+}
+
+// isMessage tells a message to this process alone from the echo of a heartbeat.
+func isMessage(text string) bool {
+	_, ok := wire.Parse(text)
+	return ok
 }
 
 // hear waits for the echo of each beat. Since one connection keeps its order,
@@ -172,8 +178,8 @@ func (w *watcher) notify(m wire.Message) {
 	}
 }
 
-// WatchMembers returns a channel that receives after a process has joined or left
-// the origin's ledger, until stop is called.
+// WatchMembers returns a channel that receives whenever the origin's ledger asks this
+// process to report, until stop is called.
 func (l *Link) WatchMembers(origin string) (news <-chan struct{}, stop func()) {
 	w := &watcher{name: wire.Escape(origin), news: make(chan struct{}, 1)}
 	l.mu.Lock()

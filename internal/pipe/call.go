@@ -80,8 +80,8 @@ func (c *Call) Timed() *Call {
 	return c
 }
 
-// Urgent lets the call pass a backlog. It is for what keeps a promise: a write, the
-// upkeep of a lease or of a share.
+// Urgent lets the call pass a backlog. It is for what keeps a promise: a write, or the
+// upkeep of a lease.
 func (c *Call) Urgent() *Call {
 	c.urgent = true
 	return c

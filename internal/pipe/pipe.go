@@ -151,6 +151,16 @@ func (p *Pipe) Do(c *Call) *Call {
 	return c
 }
 
+// DoAlone is Do with a pipeline for this call alone, so that it waits behind no other.
+func (p *Pipe) DoAlone(c *Call) *Call {
+	if s := p.Shard(c.key); s != nil && s.Up() {
+		s.Probe(c)
+	} else {
+		c.fail(ErrDown)
+	}
+	return c
+}
+
 // Up reports whether the shard that owns key takes calls.
 func (p *Pipe) Up(key string) bool {
 	s := p.Shard(key)

@@ -22,8 +22,11 @@ func NewNames(prefix string, db int) Names {
 	return Names{Prefix: prefix, Process: rand.Text()[:16], Channel: prefix + ":events:" + strconv.Itoa(db)}
 }
 
-// Echo is the channel on which this Store alone hears its own heartbeats.
-func (n Names) Echo() string { return n.Prefix + ":echo:" + n.Process }
+// Echo is the channel that this Store alone hears: its own heartbeats, and ledgers' messages to it.
+func (n Names) Echo() string { return n.EchoPrefix() + n.Process }
+
+// EchoPrefix is what comes before the process in the name of such a channel.
+func (n Names) EchoPrefix() string { return n.Prefix + ":echo:" }
 
 // Mark is the key of this Store's last heartbeat on the shard that owns tag.
 func (n Names) Mark(tag int) string {
@@ -33,8 +36,13 @@ func (n Names) Mark(tag int) string {
 // Since is the key that says when, and on which server, levee's data on that shard began.
 func (n Names) Since(tag int) string { return n.Prefix + ":since:{" + strconv.Itoa(tag) + "}" }
 
-// Ledger is the key of an origin's permits.
-func (n Names) Ledger(origin string) string { return n.Prefix + ":ledger:" + Escape(origin) }
+// Ledger is the keys of an origin's permits: the ledger of format 1, the roster, and the
+// roster's indexes. The first is the hash tag of the rest, which puts all on one Cluster slot.
+func (n Names) Ledger(origin string) []string {
+	ledger := n.Prefix + ":ledger:" + Escape(origin)
+	roster := n.Prefix + ":roster:{" + ledger + "}"
+	return []string{ledger, roster, roster + ":due", roster + ":line", roster + ":spare", roster + ":seats", roster + ":parts"}
+}
 
 // Escape makes a name safe inside a key or a message: it has no ':', space or brace.
 func Escape(name string) string { return url.QueryEscape(name) }
@@ -80,7 +88,7 @@ const (
 	Raised   Kind = "g" // the generation went up; the new one
 	Added    Kind = "a" // a written key is now in the fleet's filter; the key
 	Built    Kind = "f" // there is a new filter to download; nothing
-	Members  Kind = "m" // a process joined or left an origin's ledger; nothing
+	Members  Kind = "m" // the origin's members are to report to its ledger; nothing
 )
 
 // A Message is one announcement to the fleet.
