@@ -84,7 +84,7 @@ func (r *rights) noteLoads(now clock.Instant, q loads) {
 		// It has used a whole permit where it owns a part. The bound is for a database that
 		// hung, after which the fleet should not stay idle for long.
 		owed := now.Sub(r.overrunAt) << max(r.seat.Part.depth(), 0)
-		r.restUntil = min(max(r.restUntil, r.overrunAt).Add(owed), now.Add(4*r.seat.Part.period()))
+		r.restUntil = min(r.restUntil.Add(owed), now.Add(4*r.seat.Part.period()))
 	}
 	r.overrunAt = 0
 }
@@ -144,7 +144,7 @@ func (r *rights) plan(now clock.Instant, reading origin.Reading, cutOff bool) pl
 		if now >= s.start {
 			keep(1, s.end.Add(-stopEarly/2))
 		} else if reading.Running > 0 {
-			r.overrunAt = now
+			r.overrunAt, r.restUntil = now, max(r.restUntil, s.start)
 			changesAt(now.Add(stopEarly))
 		}
 		if now >= max(s.start, r.restUntil) {

@@ -19,8 +19,12 @@ local function isAway(m)
   return m.at >= m.fallback - TERM
 end
 
-local function awayParts(m)
-  return m and isAway(m) and m.parts or NO_PARTS
+local function isLate(m)
+  return m.at >= m.seen + LATE
+end
+
+local function partsIf(m, test)
+  return m and test(m) and m.parts or NO_PARTS
 end
 
 local function total(name)
@@ -28,9 +32,10 @@ local function total(name)
 end
 
 local function addToTotals(m, sign)
+  local totals = head.total
   local function add(name, n)
     if n ~= 0 then
-      head.total[name] = total(name) + sign * n
+      totals[name] = (totals[name] or 0) + sign * n
     end
   end
   local held = hasLapsed(m) and min(m.held, m.whole) or m.held
@@ -38,25 +43,23 @@ local function addToTotals(m, sign)
   add('held', held)
   add('reclaimed', reclaimed)
   add('whole', m.whole)
-  if m.at >= m.seen + LATE then
-    add('late', 1)
+  if isLate(m) then
     add('heldByLate', held + reclaimed)
   end
   if m.max == 0 then
     return -- it is leaving
   end
 
-  local limit = int(m.limit)
-  local count = (head.limits[limit] or 0) + sign
-  head.limits[limit] = count > 0 and count or nil
+  local count = (head.limits[m.limit] or 0) + sign
+  head.limits[m.limit] = count > 0 and count or nil
   add('members', 1)
-  add('max', min(m.max, m.limit))
+  add('max', min(m.max, tonumber(m.limit)))
   add(m.modestMax and 'modestMax' or 'greedyForSeats', m.modestMax and m.max or 1)
   if m.scan then
     add('scans', 1)
     add('scanning', held)
   end
-  if m.want > 0 and m.at < m.seen + LATE then
+  if m.want > 0 and not isLate(m) then
     add('busy', 1)
     add(m.modestWant and 'modestWant' or 'greedyForPermits', m.modestWant and m.want or 1)
   end
@@ -103,7 +106,7 @@ end
 -- Idle permits come before borrowed ones, as they can be given up at once.
 local IDLE = 2 ^ 32
 local function spareScore(m)
-  if not m or m.at >= m.seen + LATE then
+  if not m or isLate(m) then
     return nil
   elseif m.grant > m.want then
     return -IDLE - (m.grant - m.want)
@@ -119,12 +122,17 @@ local function copyOf(m)
   return copy
 end
 
+local function recountParts(old, new)
+  exchangeParts('seats', old and old.parts or NO_PARTS, new and new.parts or NO_PARTS)
+  exchangeParts('away', partsIf(old, isAway), partsIf(new, isAway))
+  exchangeParts('late', partsIf(old, isLate), partsIf(new, isLate))
+end
+
 -- Counts one state of an entry in place of another. Either may be nil.
 local function recount(old, new)
   if old then addToTotals(old, -1) end
   if new then addToTotals(new, 1) end
-  exchangeParts('seats', old and old.parts or NO_PARTS, new and new.parts or NO_PARTS)
-  exchangeParts('away', awayParts(old), awayParts(new))
+  recountParts(old, new)
 end
 
 -- Stores an entry in place of the one that was read. Either may be nil.

@@ -44,7 +44,9 @@ local function chooseGrant(m, old, seat, terms)
 
   -- Each member ahead in the line has a claim on one of the free permits.
   local ahead = lineScore(old) and redis.call('ZRANK', index.line, request.id) or total('waiting')
-  m.grant = min(target, max(min(permits, max(room, seat)), room - ahead))
+  -- It keeps what it has if there is room, or if that was on its own seat already.
+  local kept = min(permits, max(room, min(seat, request.seat.whole)))
+  m.grant = min(target, max(kept, room - ahead))
   if m.grant > permits then
     m.since = now
   end

@@ -4,7 +4,6 @@
 openRoster()
 local stamp = max(now, head.override and head.override.stamp + 1 or 0)
 head.override = {loads = request.loads, ends = now + request.lasts, stamp = stamp}
-head.released.nextAt = 0
 saveRoster()
 wakeAll()
 return {stamp}

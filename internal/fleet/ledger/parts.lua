@@ -7,8 +7,8 @@
 --
 -- A pool is a buddy allocator of parts. `broken` counts the permits that it has broken
 -- up, which is the most of its parts that are ever on shift together, and `free` is the
--- size of what is left of them. head.seats holds every part that is a member's seat, and
--- head.away those whose members may be on the rota now.
+-- size of what is left of them. head.seats holds every part that is a member's seat,
+-- head.away those whose members may be on the rota now, and head.late those of the silent.
 
 local WHOLE = 2 ^ 20 -- the size of a permit, so that sizes are integers
 

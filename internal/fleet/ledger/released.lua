@@ -71,13 +71,24 @@ local function writeReleased(ledger, entries, limit, want, held)
   end
 end
 
+-- Our entry must be written often enough not to look silent, but not at each report. With
+-- other processes in the ledger, reading them must take only a part of Redis's time.
+local function canSkipReleased(ownLimit)
+  local state = head.released
+  if total('members') == 0 or ownLimit ~= state.ownLimit then
+    return false
+  elseif state.members > 0 then
+    return now < state.at + 2 * state.members
+  end
+  return now < state.at + TERM and state.share == ownLimit and redis.call('HLEN', releasedKey) == 3
+end
+
 -- Updates head.released, whose `share` is what the roster may divide.
 local function shareWithReleased(ownLimit)
-  local state = head.released
-  if now < state.nextAt and total('members') > 0 then
-    state.share = min(state.share, ownLimit)
+  if canSkipReleased(ownLimit) then
     return
   end
+  local state = head.released
   local ledger = readReleased()
   ledger.calm = calmUntil(ledger)
   local members, processes, limit, theirs, late = {}, 0, ownLimit, 0, false
@@ -118,6 +129,6 @@ local function shareWithReleased(ownLimit)
   end
   state.share = ours > 0 and min(target, max(inUse, free)) or 0
   state.limit, state.processes, state.entries = limit, processes, entries
-  state.nextAt = now + 2 * #ledger.others -- so that reading them takes a bounded part of Redis's time
+  state.at, state.ownLimit = now, ownLimit
   writeReleased(ledger, entries, ownLimit, want, max(inUse, state.share))
 end

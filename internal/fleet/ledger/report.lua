@@ -7,7 +7,7 @@ local RENEW_LOAN, RENEW_PROMISE, HEARTBEAT = 200, 300, 1000
 local function entryAsReported(old)
   local m = old and copyOf(old) or {grant = 0, short = 0, seatShort = 0, since = now, waitingSince = now}
   m.seq, m.seen, m.at, m.scan = request.seq, now, now, request.scan
-  m.limit, m.max, m.want, m.running = request.limit, request.max, request.want, request.running
+  m.limit, m.max, m.want, m.running = int(request.limit), request.max, request.want, request.running
   m.held = max(request.permits, request.running)
   m.whole, m.parts = request.seat.whole, {request.seat.part, 0}
   -- A time that the member worked out from another roster may be on another clock.
@@ -56,10 +56,10 @@ local function currentTerms(swept)
     terms.recovering, terms.wholeBudget, terms.certain = true, back.whole, swept and loansEnded
   elseif frozen then
     terms.most = (cautious or now < head.rollCallUntil) and 0 or 1 -- the fleet is probably new
-  elseif not cautious and total('late') > 0 and now >= head.resumed + GAP then
+  elseif not cautious and now >= head.resumed + GAP then
     -- If the silent hold everything, they have probably crashed and been replaced.
-    local silent = total('heldByLate') + head.away.broken
-    if silent >= budget then
+    local silent = total('heldByLate') + head.late.broken
+    if silent >= max(budget, 1) then
       terms.presumedFree, terms.most = silent, 1
     end
   end
@@ -123,8 +123,8 @@ else
   local whole, part = chooseSeat(m, terms)
   reserveSeat(m, whole, part)
   answer.covered = chooseGrant(m, old, whole, terms)
-  addToTotals(reported, 1)
-  recount(reported, m)
+  addToTotals(m, 1)
+  recountParts(reported, m)
   storeEntry(request.id, old, m)
 
   answer.seat, answer.grant, answer.held = {whole = whole, part = part}, m.grant, m.held

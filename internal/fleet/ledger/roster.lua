@@ -78,8 +78,8 @@ local function startAnew(server)
     strictUntil = now + (hadMembers and DEAD or FREEZE_WHEN_NEW),
     rollCallUntil = now + ROLL_CALL,
     override = old.override, limits = {}, total = {},
-    seats = {broken = 0, free = 0}, away = {broken = 0, free = 0},
-    released = {share = 0, members = 0, processes = 0, entries = 0, nextAt = 0},
+    seats = {broken = 0, free = 0}, away = {broken = 0, free = 0}, late = {broken = 0, free = 0},
+    released = {share = 0, members = 0, processes = 0, entries = 0},
   }
   -- A Cluster counts only the listeners of one node.
   if wakeAll() <= 1 and not request.cluster then

@@ -57,6 +57,9 @@ func TestNewcomerGetsOnlyWhatRunningLoadsHaveGivenUp(t *testing.T) {
 	}
 
 	b, newcomer := joinQueue(t, f)
+	for range 2 {
+		b.Claim(origin.Need{Class: origin.Caller}, make(chan struct{}, 1))
+	}
 	awaitShare(t, a, 2)
 	awaitShare(t, b, 1)
 	permits[0].Release()
@@ -65,6 +68,9 @@ func TestNewcomerGetsOnlyWhatRunningLoadsHaveGivenUp(t *testing.T) {
 	b.Close()
 	newcomer.Leave()
 	awaitShare(t, a, 4)
+	for _, permit := range permits {
+		permit.Release()
+	}
 }
 
 func TestScanTakesOnePermitAndIsNoProcess(t *testing.T) {
