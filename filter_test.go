@@ -478,7 +478,7 @@ func TestScanAfterAnEmptyRestartWaitsForTheFleetToRegisterAgain(t *testing.T) {
 	slow.Cut()
 	r.Restart()
 	eventually(t, "the scan has asked for a permit", func() bool {
-		return slices.ContainsFunc(r.Client().HKeys(bg, "levee:ledger:db").Val(), func(id string) bool { return id[0] == '+' })
+		return strings.Contains(fmt.Sprint(r.Client().HVals(bg, rosterKey).Val()), `"scan":true`)
 	})
 	slow.Heal()
 	<-held

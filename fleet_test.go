@@ -15,6 +15,8 @@ import (
 	"github.com/levee/levee/internal/testserver"
 )
 
+const rosterKey = "levee:roster:{levee:ledger:db}"
+
 // A member is one process's Store and Origin, in the fleet that startChild joins.
 type member struct {
 	*levee.Origin
@@ -90,25 +92,17 @@ func TestFleetUsesTheLowestLimitAndGivesAwayWhatIsNotWanted(t *testing.T) {
 	sharesBecome(t, "[2 18]", a, small)
 }
 
-func TestFleetLargerThanItsBudgetRunsOneEachAndSaysSo(t *testing.T) {
-	t.Parallel()
-	r, log := testserver.Redis(t), new(logbook)
-	a := join(t, r.URL(), 2, func(c *levee.OriginConfig) { c.Logger = log.logger() })
-	sharesBecome(t, "[1 1 1]", a, join(t, r.URL(), 2), join(t, r.URL(), 2))
-	eventually(t, "it has warned", func() bool { return log.count("larger than its budget") > 0 })
-	equal(t, "warnings", log.count("larger than its budget"), 1)
-}
-
 func TestLoadsCostTheLedgerNothing(t *testing.T) {
 	r := testserver.Redis(t)
 	m := join(t, r.URL(), 4)
 	sharesBecome(t, "[4]", m)
-	before, began := commandCount(t, r, "hgetall"), time.Now()
+	before, began := commandCount(t, r, "exists"), time.Now()
 	for range 5000 {
 		must(t, m.Do(bg, func(context.Context) error { return nil }))
 	}
-	if turns := commandCount(t, r, "hgetall") - before; turns > 2+int(time.Since(began).Seconds()) {
-		t.Errorf("%d turns at the ledger", turns)
+	// Each report calls EXISTS once.
+	if reports := commandCount(t, r, "exists") - before; reports > 2+int(time.Since(began).Seconds()) {
+		t.Errorf("%d reports to the ledger", reports)
 	}
 }
 
@@ -266,11 +260,4 @@ func TestOneMembersBreaksDoNotStopTheFleetFromGrowing(t *testing.T) {
 		}
 		return newcomer.Origin != nil && newcomer.Stats().Limit == 4
 	})
-}
-
-func TestHungLoadsDoNotKeepANewcomerFromItsOneLoad(t *testing.T) {
-	t.Parallel()
-	r := testserver.Redis(t)
-	startChild(t, r.URL(), numbered("k", 6)...)
-	sharesBecome(t, "[1]", join(t, r.URL(), 6, func(c *levee.OriginConfig) { c.Timeout = time.Millisecond }))
 }

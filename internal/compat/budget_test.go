@@ -3,6 +3,7 @@ package compat
 import (
 	"fmt"
 	"testing"
+	"time"
 )
 
 const budget = 6
@@ -53,4 +54,45 @@ func sharesTheOthersBudget(t *testing.T, a, b build) {
 	// A process that leaves hands its share to the other.
 	first.stop()
 	second.awaitShare(share{processes: 1, limit: budget})
+}
+
+// keepsTheBudgetThroughADeploy replaces three busy processes of one build with the other's,
+// one at a time, and loses the ledger half way. In one order it is a rollback.
+func keepsTheBudgetThroughADeploy(t *testing.T, a, b build) {
+	f := newFleet(t)
+	f.db.loadTime.Store(int64(40 * time.Millisecond))
+	var running []*process
+	var rounds int
+	// work has each process load more keys than it has permits, all at the same time.
+	work := func() {
+		var reads []*read
+		for _, p := range running {
+			rounds++
+			reads = append(reads, p.lookup(f.db.insert(fmt.Sprint(rounds), 5*budget)...))
+		}
+		for _, r := range reads {
+			f.expectRows(r)
+		}
+	}
+	add := func(b build) {
+		running = append(running, f.start(b, fmt.Sprint("-budget=", budget)))
+		work()
+	}
+
+	for range 3 {
+		add(a)
+	}
+	for i := range 3 {
+		add(b)
+		running[0].stop()
+		running = running[1:]
+		for _, p := range running {
+			p.awaitShare(share{processes: 3, limit: budget / 3})
+		}
+		if i == 1 {
+			f.redis.Restart()
+		}
+		work()
+	}
+	equal(t, "the most loads at once", f.db.count().peak, budget)
 }

@@ -23,6 +23,7 @@ func TestReleasedAndCurrentProcessesShareARedis(t *testing.T) {
 		"writes":         hearsTheOthersWrites,
 		"fence":          fencesTheOthersLoad,
 		"budget":         sharesTheOthersBudget,
+		"deploy":         keepsTheBudgetThroughADeploy,
 	}
 	for name, scenario := range scenarios {
 		for _, pair := range [][2]build{{released, current}, {current, released}} {

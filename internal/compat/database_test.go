@@ -7,7 +7,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // A row is the service's Row. The zero row stands for a not-found.
@@ -19,7 +21,8 @@ type row struct {
 // A database answers the loads of every process over HTTP. It counts them itself, so
 // that no count depends on the library under test.
 type database struct {
-	url string
+	url      string
+	loadTime atomic.Int64 // a time.Duration
 
 	mu     sync.Mutex
 	rows   map[string]row
@@ -44,6 +47,7 @@ func startDatabase(t *testing.T) *database {
 			case <-t.Context().Done():
 			}
 		}
+		time.Sleep(time.Duration(db.loadTime.Load()))
 		// The load stops counting before its reply, after which its permit may be used again.
 		db.endLoad()
 		_ = json.NewEncoder(w).Encode(rows) // the process reports a broken reply

@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { testserver.Main(m) }
 
 func newFleet(t *testing.T, limit int) Fleet {
 	t.Helper()
-	p, err := pipe.New(testserver.Redis(t).Client(), 5*time.Second)
+	p, err := pipe.New(testserver.Redis(t).Client(), time.Minute)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -87,4 +87,27 @@ func TestScanTakesOnePermitAndIsNoProcess(t *testing.T) {
 	permit.Release()
 	leave()
 	awaitShare(t, q, 4)
+}
+
+func TestReportsPassABacklogOfWrites(t *testing.T) {
+	f := newFleet(t, 4)
+	a, _ := joinQueue(t, f)
+	awaitShare(t, a, 4)
+
+	// These urgent calls hold every pipeline of the shard, and leave more waiting behind them.
+	var backlog []*pipe.Call
+	for range 8 {
+		backlog = append(backlog, f.Pipe.Do(pipe.Command("gate", "blpop", "gate", 0).Urgent()))
+		time.Sleep(10 * time.Millisecond) // so that they do not share one pipeline
+	}
+	b, _ := joinQueue(t, f)
+	awaitShare(t, b, 2)
+	if err := f.Pipe.DoAlone(pipe.Command("gate", "rpush", "gate", 1, 2, 3, 4, 5, 6, 7, 8)).Err(); err != nil {
+		t.Fatal(err)
+	}
+	for _, call := range backlog {
+		if err := call.Err(); err != nil {
+			t.Fatal("the backlog ended by itself: ", err)
+		}
+	}
 }

@@ -27,6 +27,9 @@ func CheckOverride(loads int, lasts time.Duration) error {
 
 // Override sets the limit of an origin's whole fleet for a time. Zero loads ends an override.
 func Override(ctx context.Context, p *pipe.Pipe, names wire.Names, origin string, loads int, lasts time.Duration) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	request := struct {
 		override
 		Cluster bool `json:"cluster,omitempty"`

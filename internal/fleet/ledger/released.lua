@@ -5,7 +5,7 @@
 -- and the ledger has three fields. While there are some, the roster has an entry there for
 -- each of its members, so that their even split stays even. The first entry holds the share.
 
-local OURS = '*'
+local OURS = 'roster' -- begins the ids of our entries. The others' ids have no small letters
 
 local function readReleased()
   local ledger = {others = {}, ours = {}, calm = 0, lastSeen = 0}
@@ -19,7 +19,7 @@ local function readReleased()
       ledger.server = value
     elseif seen then
       ledger.lastSeen = max(ledger.lastSeen, tonumber(seen))
-      table.insert(string.sub(id, 1, 1) == OURS and ledger.ours or ledger.others,
+      table.insert(string.sub(id, 1, #OURS) == OURS and ledger.ours or ledger.others,
         {id = id, seen = tonumber(seen), limit = tonumber(limit), want = tonumber(want), held = tonumber(held)})
     end
   end
@@ -56,7 +56,7 @@ end
 
 local function writeReleased(ledger, entries, limit, want, held)
   for _, m in ipairs(ledger.ours) do
-    if tonumber(string.sub(m.id, 2)) > entries then
+    if tonumber(string.sub(m.id, #OURS + 1)) > entries then
       redis.call('HDEL', releasedKey, m.id)
     end
   end
