@@ -38,20 +38,17 @@ func check(t *testing.T, redis server, pace pace, ops int) {
 	if *faultsFlag < len(faultKinds) {
 		t.Fatalf("-faults is %d; it must be at least %d, one of each kind", *faultsFlag, len(faultKinds))
 	}
+	h := record(t, redis, even, pace, pickSeed(), func(r *run) { r.playAllFaults(ops, *faultsFlag) })
+	v := judge(h, allowed)
+	v.show(t, v.gaps(ops, *faultsFlag))
+}
+
+func pickSeed() uint64 {
 	seed := *seedFlag
 	for seed == 0 {
 		seed = rand.Uint64()
 	}
 	// Not t.Log, which a run that hangs or crashes would never show.
-	fmt.Printf("checker: -seed=%d -ops=%d -faults=%d -rereads=%d\n", seed, ops, *faultsFlag, *rereadsFlag)
-
-	h := record(t, redis, pace, seed, ops, *faultsFlag)
-	v := judge(h, allowed)
-	t.Log(v.summary())
-	for _, report := range v.reports() {
-		t.Error(report)
-	}
-	for _, gap := range v.gaps(ops, *faultsFlag) {
-		t.Error("checked too little: ", gap)
-	}
+	fmt.Printf("checker: -seed=%d -ops=%d -faults=%d -rereads=%d\n", seed, *opsFlag, *faultsFlag, *rereadsFlag)
+	return seed
 }

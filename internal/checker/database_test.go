@@ -2,6 +2,7 @@ package checker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"math/rand/v2"
@@ -9,11 +10,13 @@ import (
 	"time"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/internal/origin"
 )
 
 // A database is the model behind the caches. Its versions and loads are part of the history.
 type database struct {
-	now func() instant
+	now      func() instant
+	loadTime time.Duration // is added to each load
 
 	mu       sync.Mutex
 	random   *rand.Rand
@@ -95,7 +98,7 @@ const failureText = "the model fails load "
 func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value, error) {
 	values := make(map[int]value)
 	var pause time.Duration
-	var stubborn, panics bool
+	var panics bool
 	d.locked(func() {
 		d.running.Add(1)
 		d.loads = append(d.loads, l)
@@ -106,7 +109,7 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 				values[key] = value{l.cache.name, key, l.saw[key], l.id}
 			}
 		}
-		pause, stubborn = d.pause(keys[0] >= l.cache.keys)
+		pause, l.stubborn = d.pause(keys[0] >= l.cache.keys)
 		l.failed = d.mood.failing || !d.mood.healthy && d.random.IntN(25) == 0
 		panics = l.failed && d.random.IntN(3) == 0
 		l.nilError = l.failed && l.cache.nilErrors && (d.mood.nilErrors || d.random.IntN(2) == 0)
@@ -115,12 +118,11 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 		}
 	})
 	defer d.running.Done()
-	defer d.locked(func() { l.end = d.now() })
+	defer d.locked(func() { l.end, l.withdrawn = d.now(), errors.Is(context.Cause(ctx), origin.ErrWithdrawn) })
 
-	if stubborn {
-		ctx = context.WithoutCancel(ctx)
-	}
-	if !sleep(ctx, pause) {
+	if l.stubborn {
+		time.Sleep(pause)
+	} else if !sleep(ctx, d.loadTime+pause) {
 		d.locked(func() { l.failed = true })
 		return nil, ctx.Err()
 	}

@@ -12,6 +12,8 @@ const (
 	evictedLagNotes   faultKind = "evicted lag notes"
 	evictedGeneration faultKind = "evicted generations"
 	evictedLedger     faultKind = "evicted ledger"
+	evictedRoster     faultKind = "evicted roster"
+	evictedIndex      faultKind = "evicted index of the roster"
 	evictedFilter     faultKind = "evicted filter"
 	evictedHotKeys    faultKind = "evicted hot keys"
 	evictedMarks      faultKind = "evicted marks"
@@ -20,8 +22,10 @@ const (
 
 var evictionFaults = []faultKind{
 	evictedRecords, evictedLeases, evictedLagNotes, evictedGeneration, evictedLedger,
-	evictedFilter, evictedHotKeys, evictedMarks, evictedSince,
+	evictedRoster, evictedIndex, evictedFilter, evictedHotKeys, evictedMarks, evictedSince,
 }
+
+const rosterKey = "levee:roster:{levee:ledger:model}"
 
 // evictable names the keys of each kind, as docs/formats.md gives them. Redis evicts
 // whole keys, so a lease or a note of lag goes with the record that has the field.
@@ -31,6 +35,8 @@ var evictable = map[faultKind]struct{ pattern, field string }{
 	evictedLagNotes:   {"levee:record:" + replicated.name + ":*", "lag"},
 	evictedGeneration: {"levee:generation:*", ""},
 	evictedLedger:     {"levee:ledger:*", ""},
+	evictedRoster:     {rosterKey, ""},
+	evictedIndex:      {rosterKey + ":due", ""},
 	evictedFilter:     {"levee:filter:*", ""},
 	evictedHotKeys:    {"levee:hot:*", ""},
 	evictedMarks:      {"levee:mark:*", ""},

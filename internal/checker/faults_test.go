@@ -1,6 +1,8 @@
 package checker
 
 import (
+	"context"
+	"encoding/json"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -183,7 +185,7 @@ func (r *run) restart(kind faultKind, lost time.Duration) error {
 	return nil
 }
 
-// replace closes a process and starts another, and waits until that has its share.
+// replace closes a process and starts another, and waits until that has its seat.
 func (r *run) replace(i int) fault {
 	start := r.now()
 	r.stopTraffic(r.fleet[i])
@@ -192,22 +194,22 @@ func (r *run) replace(i int) fault {
 	r.fleet[i].close()
 	r.fleet[i] = r.startProcess()
 	r.startTraffic(r.fleet[i])
-	r.awaitShares(processes)
+	r.awaitSeats()
 	return fault{span: span{start, r.now()}, kind: replacement}
 }
 
-// awaitShares waits until the processes know of each other, and hold between
-// least permits and the budget. If they go on holding more, the rule is to judge that.
-func (r *run) awaitShares(least int) {
-	shrunk := r.now() + patience/4
-	r.await("promise 2: every process to get its share", func() bool {
-		held := 0
-		for _, p := range r.fleet {
-			stats := p.origin.Stats()
-			if held += max(stats.Limit, stats.Running); stats.Limit == 0 || stats.Processes != processes {
-				return false
-			}
+// awaitSeats waits until the roster has every process and has dealt each its seat. A fault
+// before then would meet an exception to promise 2.
+func (r *run) awaitSeats() {
+	r.await("promise 2: every process to get its seat", func() bool {
+		time.Sleep(50 * ms)
+		var head struct {
+			Seen, FrozenUntil int64
+			Total             struct{ Members, Scans, SeatShort, Whole int }
+			Seats             struct{ Broken int }
 		}
-		return least <= held && (held <= fleetMaxLoads || r.now() > shrunk)
+		text := r.redis.Client().HGet(context.Background(), rosterKey, ".head").Val()
+		return json.Unmarshal([]byte(text), &head) == nil && head.Seen >= head.FrozenUntil && head.Total.SeatShort == 0 &&
+			head.Total.Members-head.Total.Scans == len(r.fleet) && head.Total.Whole+head.Seats.Broken == r.shape.budget
 	})
 }

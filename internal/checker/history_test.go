@@ -101,6 +101,8 @@ type load struct {
 	cache       *setup
 	saw         map[int]int // the version of each key
 	failed      bool
+	stubborn    bool  // it ignores its context
+	withdrawn   bool  // its context was cancelled because its permit had ended
 	nilError    bool  // it failed with a nil pointer, which cannot name it
 	failedKeys  []int // that it names in a BatchError, beside the rows of the others
 }
@@ -163,6 +165,7 @@ type sample struct {
 
 // A history is all that a run did. Loads, barriers and stalls are in order of start.
 type history struct {
+	shape    shape
 	calls    int
 	reads    []read
 	writes   []*write

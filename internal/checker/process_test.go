@@ -36,7 +36,7 @@ func (r *run) startProcess() *process {
 
 	var err error
 	p.origin, err = levee.NewOrigin(levee.OriginConfig{
-		Name: "model", Store: p.store, FleetMaxLoads: fleetMaxLoads,
+		Name: "model", Store: p.store, FleetMaxLoads: r.shape.budget, Strict: r.shape.strict,
 		MaxQueue: maxQueue, MaxWait: maxWait, Timeout: loadTimeout, BreakFor: 100 * ms,
 	})
 	r.must(err)

@@ -3,7 +3,6 @@ package checker
 import (
 	"fmt"
 	"slices"
-	"sort"
 	"time"
 )
 
@@ -15,8 +14,6 @@ const (
 	lateLanding = 5 * storeTimeout
 	// repeating is how long after a restart any break has a process repeat its writes.
 	repeating = 2 * time.Second
-	// silence is somewhat less than the time after which the ledger presumes a process dead.
-	silence = 6 * time.Second
 )
 
 // judgeLoads applies promise 1.
@@ -112,53 +109,4 @@ func (v *verdict) flightsHold(s span, l *load) bool {
 	return alive && relinks == l.relinks && !v.during(func(f fault) bool {
 		return f.start <= s.end && s.start <= v.settled(v.settled(f.end)+repeating)
 	}, emptyRestart, snapshotRestart, replacement)
-}
-
-// judgeBudget applies promise 2 at the start of each load.
-func (v *verdict) judgeBudget() {
-	var running []*load
-	for _, l := range v.loads {
-		running = append(slices.DeleteFunc(running, func(earlier *load) bool { return earlier.end <= l.start }), l)
-		if v.afterSilence(l.start) {
-			continue
-		}
-		v.checks[budget]++
-		v.countIf(fullBudget, len(running) == fleetMaxLoads)
-		v.countIf(nestedLoad, l.caller != nil && l.caller.nested)
-		excess := len(running) - fleetMaxLoads
-		// A newcomer runs one load beyond the shares if it, or another, is slow to reach Redis.
-		if excess > 0 && v.during(func(f fault) bool { return f.start < l.start && l.start < f.end }, replacement) {
-			excess--
-		}
-		for _, other := range running {
-			if excess > 0 && v.isAbandoned(other, l.start) && v.allows(abandonedNestedLoad) {
-				excess--
-			}
-		}
-		for process := range v.born {
-			if excess > 0 && v.joinedLostLedger(process, l.start) && v.allows(joinAfterLostLedger) {
-				excess--
-			}
-		}
-		if excess <= 0 {
-			continue
-		}
-		var events []event
-		for _, l := range running {
-			events = append(events, l.event())
-		}
-		v.violate(budget, fmt.Sprintf("%d loads run at once, on a budget of %d", len(running), fleetMaxLoads), events...)
-	}
-}
-
-// afterSilence reports whether a process may have been out of touch, around t, for
-// so long that the others have taken over its share.
-func (v *verdict) afterSilence(t instant) bool {
-	first := sort.Search(len(v.barriers), func(i int) bool { return v.barriers[i].end > t-silence })
-	for i := max(first, 1); i < len(v.barriers) && v.barriers[i-1].start < t; i++ {
-		if last := v.barriers[i-1].start; min(v.barriers[i].end, t)-last > silence {
-			return true
-		}
-	}
-	return false
 }

@@ -23,6 +23,7 @@ type story struct {
 func newStory() *story {
 	s := &story{at: cell{&setup{name: "c", ttl: time.Second, ifError: time.Second}, 0}}
 	s.versions = map[cell][]version{s.at: {{exists: true}}}
+	s.shape = even
 	s.barrier(0, 0)
 	return s
 }
@@ -116,6 +117,13 @@ var stories = []struct {
 		s.load(1, 20, 50)
 		s.load(1, 30, 50)
 		return func() { first.deadline = 25 * ms }
+	}},
+	{"a process starves without Redis", nobodyStarves, func(s *story) func() {
+		s.fault(longOutage, 0, 10, 50)
+		s.barriers[0].quiet = false
+		s.load(1, 35, 36)
+		l := s.load(2, 55, 56)
+		return func() { l.span = millis(40, 41) }
 	}},
 	{"a load too many", budget, func(s *story) func() {
 		for process := range fleetMaxLoads + 1 {
@@ -295,22 +303,6 @@ var allowanceStories = []struct {
 	breaks rule
 	tell   func(s *story) (moveOutOfReach func())
 }{
-	{abandonedNestedLoad, budget, func(s *story) func() {
-		for process := range fleetMaxLoads + 1 {
-			s.load(process, 10+process, 50)
-		}
-		r := s.read(1, 11, nil, levee.ErrOverloaded)
-		r.nested = true
-		return func() { r.end = 40 * ms } // the loader still waits
-	}},
-	{joinAfterLostLedger, budget, func(s *story) func() {
-		for process := range fleetMaxLoads + 1 {
-			s.load(process, 10+process, 50)
-		}
-		f := s.evict(evictedLedger, 2, "levee:ledger:model")
-		s.born = map[int]instant{1: 5 * ms}
-		return func() { f.span = millis(7, 8) } // it had joined by then
-	}},
 	{lostGeneration, missedWrite, func(s *story) func() {
 		l := s.load(2, 10, 11)
 		w := s.write(1, 20, 21)

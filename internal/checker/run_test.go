@@ -17,6 +17,7 @@ import (
 type run struct {
 	t     *testing.T
 	seed  uint64
+	shape shape
 	pace  pace
 	began time.Time
 	last  atomic.Int64 // the last reading of the clock
@@ -27,6 +28,7 @@ type run struct {
 	announcer *levee.Cache[int64, bool] // writes the markers, from outside the fleet
 	marked    atomic.Int64              // the last marker written
 	calls     atomic.Int64
+	resting   atomic.Bool // only the first process has traffic
 
 	disturbed   bool   // by a fault, since the last barrier
 	lastOutages uint64 // of all processes, at the last barrier
@@ -74,11 +76,12 @@ func (r *run) finishes(what string, wait func()) {
 	r.await(what, done.Load)
 }
 
-// record runs a fleet for at least so many calls and faults, and returns its history.
-func record(t *testing.T, redis server, pace pace, seed uint64, calls, faults int) *history {
-	r := &run{t: t, seed: seed, pace: pace, began: time.Now(), redis: redis}
+// record starts a fleet, has play put it through traffic and faults, and returns its history.
+func record(t *testing.T, redis server, shape shape, pace pace, seed uint64, play func(*run)) *history {
+	r := &run{t: t, seed: seed, shape: shape, pace: pace, began: time.Now(), redis: redis}
 	r.db = newDatabase(r.now, r.stream(1))
-	r.history = history{born: map[int]instant{}, pinned: map[int]bool{}, samples: map[int][]sample{}}
+	r.db.loadTime = shape.loadTime
+	r.history = history{shape: shape, born: map[int]instant{}, pinned: map[int]bool{}, samples: map[int][]sample{}}
 
 	watching, stopWatching := context.WithCancel(t.Context())
 	defer stopWatching()
@@ -86,11 +89,23 @@ func record(t *testing.T, redis server, pace pace, seed uint64, calls, faults in
 	watcher.Go(func() { r.watchForStalls(watching) })
 
 	_, r.announcer = r.openStore(r.redis.newProxy())
-	for range processes {
+	for range shape.processes {
 		r.fleet = append(r.fleet, r.startProcess())
 	}
-	r.awaitShares(fleetMaxLoads)
+	r.awaitSeats()
 	r.barrier()
+	play(r)
+	r.windDown()
+
+	stopWatching()
+	watcher.Wait()
+	r.db.locked(func() { r.history.versions, r.history.loads = r.db.versions, r.db.loads })
+	r.history.calls = int(r.calls.Load())
+	return &r.history
+}
+
+// playAllFaults goes on for at least so many calls and faults.
+func (r *run) playAllFaults(calls, faults int) {
 	r.contendForSlowKey() // before the traffic, whose InvalidateAll would excuse a second load
 	r.failWithNilPointer()
 	for _, p := range r.fleet {
@@ -104,13 +119,6 @@ func record(t *testing.T, redis server, pace pace, seed uint64, calls, faults in
 		r.inject(episode, random)
 		r.calm(calls * (i + 1) / len(episodes))
 	}
-	r.windDown()
-
-	stopWatching()
-	watcher.Wait()
-	r.db.locked(func() { r.history.versions, r.history.loads = r.db.versions, r.db.loads })
-	r.history.calls = int(r.calls.Load())
-	return &r.history
 }
 
 // calm lets traffic run with no fault, through barriers, until the run has made so

@@ -36,11 +36,12 @@ type virtualServer struct {
 	snapshot []savedKey
 }
 
-// A savedKey has a value in one of text, fields and items.
+// A savedKey has a value in one of text, fields, items and scores.
 type savedKey struct {
 	name, text string
 	fields     []string // names and values in turn
 	items      []string
+	scores     map[string]float64
 	expires    time.Time // zero for never
 }
 
@@ -175,6 +176,8 @@ func saveKey(m *miniredis.Miniredis, name string) (key savedKey, err error) {
 		key.text, err = m.Get(name)
 	case "list":
 		key.items, err = m.List(name)
+	case "zset":
+		key.scores, err = m.SortedSet(name)
 	case "hash":
 		var fields []string
 		fields, err = m.HKeys(name)
@@ -193,6 +196,11 @@ func (k savedKey) restore(m *miniredis.Miniredis) (err error) {
 		return nil
 	case k.fields != nil:
 		m.HSet(k.name, k.fields...)
+	case k.scores != nil:
+		for member, score := range k.scores {
+			_, added := m.ZAdd(k.name, score, member)
+			err = errors.Join(err, added)
+		}
 	case k.items != nil:
 		_, err = m.Push(k.name, k.items...)
 	default:

@@ -8,7 +8,6 @@ import (
 
 const (
 	processes     = 3
-	workersEach   = 6
 	fleetMaxLoads = 9
 	maxQueue      = 12
 

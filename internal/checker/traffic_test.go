@@ -12,11 +12,14 @@ import (
 
 func (r *run) startTraffic(p *process) {
 	p.workers.Go(func() { r.sampleBudget(p) })
-	for worker := range workersEach {
+	isFirst := p == r.fleet[0]
+	for worker := range r.shape.workersEach {
 		random := r.stream(uint64(100*p.id + worker))
 		p.workers.Go(func() {
 			for !p.stopping.Load() {
-				r.operate(p, random)
+				if isFirst || !r.resting.Load() {
+					r.operate(p, random)
+				}
 				time.Sleep(r.pace.pause(r.now(), random))
 			}
 		})

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"testing"
 	"time"
 )
 
@@ -17,6 +18,7 @@ const (
 	oneLoadHere      rule = "1 one load in a process"
 	twoLoads         rule = "1 two loads at most"
 	budget           rule = "2 budget"
+	nobodyStarves    rule = "2 no process starves"
 	shedOnlyIfFull   rule = "2 no shedding with room to spare"
 	staleFill        rule = "3 no stale fill"
 	lagEnds          rule = "3 replica lag ends"
@@ -43,6 +45,8 @@ const (
 	renewedLease   rule = "1 ... of a load that outlasts LeaseTTL"
 	fullBudget     rule = "2 ... with every permit taken"
 	nestedLoad     rule = "2 ... of a load that a loader asked for"
+	borrowedPermit rule = "2 ... beyond an even share"
+	withdrawnLoad  rule = "2 ... of a load whose permit ended"
 	deferredWrite  rule = "4 ... that was deferred"
 	undoneWrite    rule = "4 ... that a snapshot may have undone"
 	staleAge       rule = "5 ... of a stale copy"
@@ -64,8 +68,7 @@ var least = map[rule]int{
 // A verdict is what the rules made of a history.
 type verdict struct {
 	*history
-	loadsOf     map[cell][]*load // in order of start
-	nestedReads map[cell][]*read
+	loadsOf map[cell][]*load // in order of start
 
 	allowed map[allowance]bool
 	excused map[allowance]int
@@ -77,14 +80,9 @@ type verdict struct {
 
 func judge(h *history, allowed map[allowance]bool) *verdict {
 	v := &verdict{
-		history: h, loadsOf: map[cell][]*load{}, nestedReads: map[cell][]*read{},
+		history: h, loadsOf: map[cell][]*load{},
 		allowed: allowed, excused: map[allowance]int{},
 		checks: map[rule]int{}, broken: map[rule]int{}, shown: map[rule][]string{},
-	}
-	for i := range h.reads {
-		if r := &h.reads[i]; r.nested {
-			v.nestedReads[r.cell] = append(v.nestedReads[r.cell], r)
-		}
 	}
 	for _, l := range h.loads {
 		for key := range l.saw {
@@ -93,6 +91,7 @@ func judge(h *history, allowed map[allowance]bool) *verdict {
 	}
 	v.judgeLoads()
 	v.judgeBudget()
+	v.judgeStarvation()
 	v.judgeShedding()
 	v.judgeAnswers()
 	v.judgeCalls()
@@ -148,22 +147,42 @@ func (v *verdict) reports() (all []string) {
 }
 
 // gaps lists what the run has too little of for its passing to mean anything.
-func (v *verdict) gaps(calls, faults int) (gaps []string) {
-	need := func(what string, have, want int) {
-		if have < want {
-			gaps = append(gaps, fmt.Sprintf("%s: %d, want %d", what, have, want))
-		}
+func (v *verdict) gaps(calls, faults int) []string {
+	return slices.Concat(gap("operations", v.calls, calls), gap("faults", len(v.faults), faults),
+		v.missingFaults(faultKinds), v.tooFewChecks(least))
+}
+
+func gap(what string, have, want int) []string {
+	if have >= want {
+		return nil
 	}
-	need("operations", v.calls, calls)
-	need("faults", len(v.faults), faults)
-	kinds := v.faultsByKind()
-	for _, kind := range faultKinds {
-		need(string(kind), kinds[kind], 1)
-	}
-	for _, r := range slices.Sorted(maps.Keys(least)) {
-		need(string(r), v.checks[r], least[r])
+	return []string{fmt.Sprintf("%s: %d, want %d", what, have, want)}
+}
+
+func (v *verdict) missingFaults(kinds []faultKind) (gaps []string) {
+	have := v.faultsByKind()
+	for _, kind := range kinds {
+		gaps = append(gaps, gap(string(kind), have[kind], 1)...)
 	}
 	return gaps
+}
+
+func (v *verdict) tooFewChecks(least map[rule]int) (gaps []string) {
+	for _, r := range slices.Sorted(maps.Keys(least)) {
+		gaps = append(gaps, gap(string(r), v.checks[r], least[r])...)
+	}
+	return gaps
+}
+
+// show fails the test for each broken rule and each gap.
+func (v *verdict) show(t *testing.T, gaps []string) {
+	t.Log(v.summary())
+	for _, report := range v.reports() {
+		t.Error(report)
+	}
+	for _, gap := range gaps {
+		t.Error("checked too little: ", gap)
+	}
 }
 
 func (v *verdict) faultsByKind() map[faultKind]int {
@@ -181,7 +200,7 @@ func (v *verdict) summary() string {
 		len(v.faults), v.faultsByKind())
 	fmt.Fprintf(&b, "allowances used: %v\n", v.excused)
 	fmt.Fprintf(&b, "%-40s %9s %7s", "rule", "checks", "broken")
-	for _, r := range slices.Sorted(maps.Keys(least)) {
+	for _, r := range slices.Sorted(maps.Keys(v.checks)) {
 		fmt.Fprintf(&b, "\n%-40s %9d %7d", r, v.checks[r], v.broken[r])
 	}
 	return b.String()
