@@ -145,7 +145,7 @@ func (c *Cache[K, V]) wireRemote() {
 func (c *Cache[K, V]) wireMisses() {
 	cfg := &c.cfg
 	path := miss.Config[K, V]{
-		Local: c.local, Flights: c.flights, Policy: c.policy, Remote: c.remote, Origin: c.origin.runner,
+		Name: cfg.Name, Local: c.local, Flights: c.flights, Policy: c.policy, Remote: c.remote, Origin: c.origin.runner,
 		Load: loader[K, V]{cfg, &c.count.loads}.load, LoadFailed: c.count.loads.failed, MaxBatch: cfg.MaxBatch,
 		FleetClearedAt: c.topic.RaisedAt, LoadContext: cfg.LoadContext, NeedsEncoding: cfg.LocalBytes > 0, Log: cfg.Logger,
 	}
@@ -204,6 +204,7 @@ func (c *Cache[K, V]) Close() error {
 func (c *Cache[K, V]) shutDown() {
 	c.cancel()
 	<-c.flights.Close()
+	c.misses.Retire()
 	c.topic.Detach(listener[K, V]{c})
 	returned := make(chan struct{})
 	go func() {

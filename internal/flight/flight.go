@@ -48,7 +48,8 @@ type Flight[K comparable, V any] struct {
 	wake         chan<- struct{}
 
 	callers    [origin.Classes]int32
-	lenders    []*origin.Permit
+	tenants    tenants
+	loans      []*origin.Loan
 	unattended bool         // it goes on with no callers
 	minClass   origin.Class // and then has this priority
 
@@ -200,7 +201,7 @@ func (f *Flight[K, V]) AnswerEarly(a Answer[V]) {
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
 	f.filling = true
-	if f.callers[origin.Caller]+f.callers[origin.LowPriority] == 0 {
+	if slices.Max(f.callers[origin.Background+1:]) == 0 {
 		return // nobody is in a hurry, and the old entry can be served until the end
 	}
 	// A caller who has had the new value must not find the old one on its next read.
@@ -269,13 +270,14 @@ func (f *Flight[K, V]) Poll(wake chan<- struct{}) Status {
 	f.wake = wake
 	s := Status{
 		Signalled: f.signalled, SlotFree: f.holdsLoadSlot() || slices.Contains(f.state.loading[:], nil),
-		PeerFailures: int(f.peerFailures), Need: origin.Need{Class: f.minClass, Lenders: slices.Clone(f.lenders)},
+		PeerFailures: int(f.peerFailures), Need: origin.Need{Class: f.minClass, Loans: slices.Clone(f.loans)},
 	}
 	for class, n := range f.callers {
 		if n > 0 {
 			s.Need.Class = max(f.minClass, origin.Class(class))
 		}
 	}
+	s.Need.Tenants = f.tenants.names(s.Need.Class, f.callers[s.Need.Class])
 	return s
 }
 

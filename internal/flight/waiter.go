@@ -10,7 +10,8 @@ import (
 // An Interest is one party's wish that a flight go on.
 type Interest struct {
 	Class  origin.Class
-	Lender *origin.Permit // of the load that is asking, if one is
+	Tenant string
+	Loan   *origin.Loan // from the load that is asking, if one is
 	// Unattended means that the party will neither wait nor leave, as when a read
 	// that has been answered sets off a refresh.
 	Unattended bool
@@ -24,19 +25,21 @@ func (f *Flight[K, V]) add(in Interest) {
 		}
 		return
 	}
-	if in.Lender != nil {
-		f.lenders = append(f.lenders, in.Lender)
+	if in.Loan != nil {
+		f.loans = append(f.loans, in.Loan)
 	}
-	if f.callers[in.Class]++; f.callers[in.Class] == 1 || in.Lender != nil {
+	f.callers[in.Class]++
+	if f.tenants.add(in) || in.Loan != nil || f.tenants.unnamed(in.Class, f.callers[in.Class]) == 1 {
 		f.wakeDriver()
 	}
 }
 
 func (f *Flight[K, V]) remove(in Interest) {
-	if i := slices.Index(f.lenders, in.Lender); i >= 0 {
-		f.lenders = slices.Delete(f.lenders, i, i+1)
+	if i := slices.Index(f.loans, in.Loan); i >= 0 {
+		f.loans = slices.Delete(f.loans, i, i+1)
 	}
-	if f.callers[in.Class]--; f.callers[in.Class] == 0 || in.Lender != nil {
+	f.callers[in.Class]--
+	if f.tenants.remove(in) || in.Loan != nil || f.tenants.unnamed(in.Class, f.callers[in.Class]) <= 0 {
 		f.wakeDriver()
 	}
 }

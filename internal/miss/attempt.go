@@ -19,6 +19,8 @@ type attempt[K comparable, V any] struct {
 	wait     *peerWait     // nil until it first waits for another attempt
 	shed     error         // why the queue shed it, while it is rechecking after that
 	outcome  *outcome[V]   // set on the way to Filling
+
+	withdrawn withdrawals
 }
 
 // A peerWait is the timing of an attempt that waits for another's load.

@@ -29,15 +29,16 @@ type batch[K comparable, V any] struct {
 
 // A starter is what a batch keeps of the call that started its attempts.
 type starter struct {
-	parent     *origin.Load    // the load that made the call and waits for it, if any
+	parent     *origin.Load // the load that made the call and waits for it, if any
+	requester  origin.Requester
 	loadCtx    context.Context // what LoadContext returned; nil if there is none
 	loadCtxErr error
 }
 
 // startInCaller makes the first read in the caller's goroutine, so that a Redis hit
 // needs no other. Whatever is left then, or when the caller must leave, is handed off.
-func (r *Resolver[K, V]) startInCaller(ctx context.Context, parent *origin.Load, attempts []*attempt[K, V]) {
-	defer r.handOff(ctx, parent, attempts) // also if the Codec ends the caller's goroutine
+func (r *Resolver[K, V]) startInCaller(ctx context.Context, from starter, attempts []*attempt[K, V]) {
+	defer r.handOff(ctx, from, attempts) // also if the Codec ends the caller's goroutine
 	switch {
 	case !isClosed(r.cfg.Remote.Ready()):
 	case len(attempts) == 1 && r.expectsNoRecord(attempts[0]):
@@ -49,7 +50,7 @@ func (r *Resolver[K, V]) startInCaller(ctx context.Context, parent *origin.Load,
 
 // handOff gives the attempts that are not done to a goroutine. This is the last use of
 // the caller's context: a framework may reuse it for another request once the call returns.
-func (r *Resolver[K, V]) handOff(ctx context.Context, parent *origin.Load, attempts []*attempt[K, V]) {
+func (r *Resolver[K, V]) handOff(ctx context.Context, from starter, attempts []*attempt[K, V]) {
 	var left []*attempt[K, V]
 	for _, a := range attempts {
 		if a.state != done {
@@ -59,7 +60,7 @@ func (r *Resolver[K, V]) handOff(ctx context.Context, parent *origin.Load, attem
 	if len(left) == 0 {
 		return
 	}
-	from := starter{parent: parent, loadCtxErr: errGoexit}
+	from.loadCtxErr = errGoexit
 	defer func() { r.startBatch(from, left) }()
 	from.loadCtx, from.loadCtxErr = r.loadContext(ctx)
 }

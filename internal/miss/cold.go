@@ -32,7 +32,7 @@ func (r *Resolver[K, V]) expectsNoRecord(a *attempt[K, V]) bool {
 // leaseFirst is for a batch of one attempt.
 func (b *batch[K, V]) leaseFirst() {
 	a := b.attempts[0]
-	if b.updateNeed(leasingFirst); b.cfg.Origin.Healthy() {
+	if b.updateNeed(leasingFirst); b.cfg.Origin.Healthy(&b.source, []string{a.record.ID()}) {
 		b.claim = b.cfg.Origin.Queue().ClaimIfFree(b.need, b.wake)
 	}
 	if b.claim != nil && a.flight.ReserveLoadSlot() {

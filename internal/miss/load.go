@@ -35,8 +35,8 @@ func (o *outcome[V]) answer() flight.Answer[V] {
 // load is the step of Loading.
 func (b *batch[K, V]) load() {
 	began := clock.Now()
-	rows, started, err := b.callLoader()
-	if started && b.need.Class == origin.Background {
+	rows, load, err := b.callLoader()
+	if load.Started() && b.need.Class == origin.Background {
 		b.Count.BackgroundLoads.Add(1)
 	}
 
@@ -51,7 +51,12 @@ func (b *batch[K, V]) load() {
 			a.outcome = b.outcomeOf(a, row, began)
 		case b.closed():
 			a.outcome = &outcome[V]{err: errs.ErrClosed}
-		case !started:
+		case load.Withdrawn():
+			if a.withdrawn.note() {
+				continue
+			}
+			a.outcome = &outcome[V]{err: errs.Overloaded(origin.ErrWithdrawn)}
+		case !load.Started():
 			a.outcome = &outcome[V]{err: row.Err}
 		default:
 			a.outcome, failure = &outcome[V]{err: row.Err, loadFailed: true}, cmp.Or(failure, row.Err)
@@ -62,13 +67,31 @@ func (b *batch[K, V]) load() {
 	if failure != nil {
 		b.cfg.LoadFailed(failure)
 	}
+	if load.Withdrawn() {
+		b.requeueWithdrawn()
+	}
 }
 
-// callLoader reports started as false if the breaker has refused the load.
-func (b *batch[K, V]) callLoader() (rows []Row[V], started bool, err error) {
-	load := &origin.Load{
-		Parent: b.parent, Permit: b.claim.Permit(), Nested: len(b.need.Lenders) > 0,
-		Cache: &b.id, IDs: make([]string, len(b.attempts)),
+// inherited returns who the calls that the loader makes are for: the most urgent of those who
+// wait for the load. If no caller does, it is whoever started it.
+func (b *batch[K, V]) inherited() origin.Requester {
+	r := origin.Requester{Class: b.need.Class}
+	switch r.Class {
+	case origin.Background:
+		return b.requester
+	case origin.LowPriority: // that is about this key, and not about those that the loader reads
+		r.Class = origin.Caller
+	}
+	if len(b.need.Tenants) > 0 {
+		r.Tenant = b.need.Tenants[0]
+	}
+	return r
+}
+
+func (b *batch[K, V]) callLoader() (rows []Row[V], load *origin.Load, err error) {
+	load = &origin.Load{
+		Parent: b.parent, Permit: b.claim.Permit(), Nested: len(b.need.Loans) > 0,
+		For: b.inherited(), Source: &b.source, IDs: make([]string, len(b.attempts)),
 	}
 	b.claim = nil // Run gives the permit back
 	keys := make([]K, len(b.attempts))
@@ -95,7 +118,7 @@ func (b *batch[K, V]) callLoader() (rows []Row[V], started bool, err error) {
 	if !load.Started() {
 		b.running.Done()
 	}
-	return rows, load.Started(), err
+	return rows, load, err
 }
 
 // beginBackoff pauses the reloads of a key whose callers will get a copy instead of the

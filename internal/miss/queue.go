@@ -4,7 +4,6 @@ package miss
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/levee/levee/internal/clock"
@@ -68,7 +67,11 @@ func (b *batch[K, V]) enterQueue() bool {
 	if b.dropAbandoned(); !b.updateNeed(queued) {
 		return false
 	}
-	if err := b.cfg.Origin.Admit(b.need); err != nil {
+	var ids []string // a batch's are not worth an allocation, as Run checks them too
+	if len(b.attempts) == 1 {
+		ids = []string{b.attempts[0].record.ID()}
+	}
+	if err := b.cfg.Origin.Admit(b.need, &b.source, ids); err != nil {
 		b.each(queued, func(a *attempt[K, V]) { a.fail(err) })
 		return false
 	}
@@ -77,7 +80,7 @@ func (b *batch[K, V]) enterQueue() bool {
 		b.cfg.Origin.Queue().NoteLeaseTime(a.readTime)
 		a.readTime = 0
 	}
-	b.claim = b.cfg.Origin.Queue().Claim(b.need, b.wake)
+	b.claim = b.newClaim()
 	return true
 }
 
@@ -94,10 +97,12 @@ func (b *batch[K, V]) dropAbandoned() {
 func (b *batch[K, V]) updateNeed(s state) (found bool) {
 	b.need = origin.Need{}
 	b.each(s, func(a *attempt[K, V]) {
-		need := a.flight.Poll(b.wake).Need
-		b.need.Class, b.need.Lenders, found = max(b.need.Class, need.Class), append(b.need.Lenders, need.Lenders...), true
+		if need := a.flight.Poll(b.wake).Need; found {
+			b.need.Add(need)
+		} else {
+			b.need, found = need, true
+		}
 	})
-	b.need.Lenders = slices.Compact(b.need.Lenders)
 	return found
 }
 
@@ -197,21 +202,21 @@ func (b *batch[K, V]) awaitPermit() {
 		case <-b.ctx.Done():
 		case <-overdue:
 			if b.claim.Requeue() {
-				b.giveBackLeases()
+				b.giveBackLeases(awaitingPermit, noPermitInTime)
+				b.unlock()
 				return
 			}
 		}
 	}
 }
 
-// giveBackLeases lets a process that has a permit free load the keys instead.
-func (b *batch[K, V]) giveBackLeases() {
-	b.callEach(awaitingPermit, func(a *attempt[K, V]) *pipe.Call { return b.cfg.Remote.Release(&a.record, false) })
-	b.unlock()
-	for _, a := range b.attempts {
+// giveBackLeases lets a process that has a permit free load the keys of the attempts in the state s.
+func (b *batch[K, V]) giveBackLeases(s state, why event) {
+	b.callEach(s, func(a *attempt[K, V]) *pipe.Call { return b.cfg.Remote.Release(&a.record, false) })
+	b.each(s, func(a *attempt[K, V]) {
 		a.flight.ReleaseLoadSlot()
-		a.on(noPermitInTime)
-	}
+		a.on(why)
+	})
 }
 
 // leaveOrigin gives back whatever the batch still has from its way to a load.

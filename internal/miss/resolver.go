@@ -20,6 +20,7 @@ import (
 
 // Config is the parts of a cache that a miss passes through.
 type Config[K comparable, V any] struct {
+	Name    string
 	Local   *local.Tier[K, V]
 	Flights *flight.Table[K, V]
 	Policy  *freshness.Policy[K, V]
@@ -60,7 +61,7 @@ type Counters struct {
 type Resolver[K comparable, V any] struct {
 	cfg     Config[K, V]
 	ctx     context.Context // ends when the cache is closed
-	id      origin.CacheID
+	source  origin.Source
 	running sync.WaitGroup // batches and loader calls
 	Count   Counters
 
@@ -73,13 +74,16 @@ type Resolver[K comparable, V any] struct {
 // New returns a resolver that works until ctx ends.
 func New[K comparable, V any](ctx context.Context, cfg Config[K, V]) *Resolver[K, V] {
 	return &Resolver[K, V]{
-		cfg: cfg, ctx: ctx,
+		cfg: cfg, ctx: ctx, source: origin.Source{Name: "cache " + cfg.Name},
 		logLocker: rate.Sometimes{Interval: time.Minute}, logReload: rate.Sometimes{Interval: time.Minute},
 	}
 }
 
 // Wait waits until no loader runs any more. The table of flights must have drained.
 func (r *Resolver[K, V]) Wait() { r.running.Wait() }
+
+// Retire has the origin forget the cache, which must be closed.
+func (r *Resolver[K, V]) Retire() { r.cfg.Origin.Retire(&r.source) }
 
 // A Read is one key on its way through a call.
 type Read[K comparable, V any] struct {
@@ -106,31 +110,52 @@ var errSelfRead = errors.New("levee: the loader of a key reads that same key, an
 // Resolve joins the flight of each read that needs one, starts those that are new, and
 // waits for the answers until ctx ends. It does not use ctx once it has returned.
 func (r *Resolver[K, V]) Resolve(ctx context.Context, reads []Read[K, V]) {
-	r.joinAndStart(ctx, reads)
+	from, loan := r.identify(ctx, reads)
+	defer loan.End()
+	r.joinAndStart(ctx, from, reads)
 	if r.awaitAll(ctx, reads, true) {
 		// The latecomers' flights have ended, so they now find the value in a tier.
 		// Any flight that they join instead began after they did, and will do.
-		r.joinAndStart(ctx, reads)
+		r.joinAndStart(ctx, from, reads)
 		r.awaitAll(ctx, reads, false)
 	}
 }
 
-func (r *Resolver[K, V]) joinAndStart(ctx context.Context, reads []Read[K, V]) {
+// identify finds in ctx who makes the call, and puts that in the interest of each read that
+// will wait. If none will, it does not look. The loan is nil unless a loader makes the call.
+func (r *Resolver[K, V]) identify(ctx context.Context, reads []Read[K, V]) (from starter, loan *origin.Loan) {
+	from.requester.Class = origin.Caller
+	looked := false
+	for i := range reads {
+		in := &reads[i].Interest
+		if !reads[i].NeedsFlight || in.Unattended {
+			continue
+		}
+		if !looked {
+			from.parent, from.requester, looked = origin.LoadOf(ctx), origin.RequesterOf(ctx), true
+			loan = from.parent.Lend(r.cfg.Origin)
+		}
+		in.Class, in.Tenant, in.Loan = from.requester.ClassOf(in.Class), from.requester.Tenant, loan
+	}
+	return from, loan
+}
+
+func (r *Resolver[K, V]) joinAndStart(ctx context.Context, from starter, reads []Read[K, V]) {
 	var buf [1]*attempt[K, V]
 	started, waits := buf[:0], false
-	parent := origin.LoadOf(ctx)
 	for i := range reads {
 		read := &reads[i]
-		if read.NeedsFlight && r.join(ctx, read, parent) {
+		if read.NeedsFlight && r.join(ctx, read, from.parent) {
 			started = append(started, &attempt[K, V]{flight: read.flight, record: remote.Record{Key: read.Record}, state: reading})
 			waits = waits || !read.Interest.Unattended
 		}
 	}
 	switch {
 	case waits:
-		r.startInCaller(ctx, parent, started)
+		r.startInCaller(ctx, from, started)
 	case len(started) > 0:
-		r.handOff(ctx, nil, started)
+		from.parent = nil
+		r.handOff(ctx, from, started)
 	}
 }
 
@@ -152,11 +177,10 @@ func (r *Resolver[K, V]) join(ctx context.Context, read *Read[K, V], parent *ori
 			return false
 		}
 	}
-	if err == nil && parent.Covers(&r.id, read.Record.ID()) {
+	if err == nil && parent.Covers(&r.source, read.Record.ID()) {
 		err = errSelfRead
 	}
 	if err == nil {
-		read.Interest.Lender = parent.Lender(r.cfg.Origin)
 		read.flight, role, err = r.cfg.Flights.Join(read.Key, read.Seen, read.Interest)
 	}
 	if role == flight.Joiner && !read.late {

@@ -58,25 +58,26 @@ func (s state) String() string { return stateNames[s] }
 type event string
 
 const (
-	answered       event = "answered"          // the callers have a value that needed no load
-	failed         event = "failed"            // they have an error
-	abandoned      event = "abandoned"         // they have all left
-	mustRead       event = "must read"         // the key has a record after all, or the origin is busy
-	missing        event = "missing"           // there is no fresh value, and nobody is loading one
-	leaseHeld      event = "lease held"        // by another attempt
-	slotsTaken     event = "slots taken"       // by other flights of the key
-	recheckDue     event = "recheck due"       // a message came, a load ended, or it is time to poll
-	waitedTooLong  event = "waited too long"   // MaxWait has passed in the queue
-	turnCame       event = "turn came"         // a permit will be free about when the leases are in
-	turnLost       event = "turn lost"         // it has its locks, but let others pass while it waited for them
-	leaseWon       event = "lease won"         // so the value may be stored in Redis
-	valueUnusable  event = "value unusable"    // one was filled meanwhile, but is outdated or does not decode
-	redisFailed    event = "no Redis"          // the load goes ahead, and its value stays in this process
-	permitGranted  event = "permit granted"    // to the whole batch
-	noPermitInTime event = "no permit in time" // the lease has been given back, for others to take
-	permitRefused  event = "permit refused"    // the queue is full, or the cache or its origin is closing
-	loadEnded      event = "load ended"        // with a value, a not-found or an error
-	leaseEnded     event = "lease ended"       // and the flight with it
+	answered        event = "answered"          // the callers have a value that needed no load
+	failed          event = "failed"            // they have an error
+	abandoned       event = "abandoned"         // they have all left
+	mustRead        event = "must read"         // the key has a record after all, or the origin is busy
+	missing         event = "missing"           // there is no fresh value, and nobody is loading one
+	leaseHeld       event = "lease held"        // by another attempt
+	slotsTaken      event = "slots taken"       // by other flights of the key
+	recheckDue      event = "recheck due"       // a message came, a load ended, or it is time to poll
+	waitedTooLong   event = "waited too long"   // MaxWait has passed in the queue
+	turnCame        event = "turn came"         // a permit will be free about when the leases are in
+	turnLost        event = "turn lost"         // it has its locks, but let others pass while it waited for them
+	leaseWon        event = "lease won"         // so the value may be stored in Redis
+	valueUnusable   event = "value unusable"    // one was filled meanwhile, but is outdated or does not decode
+	redisFailed     event = "no Redis"          // the load goes ahead, and its value stays in this process
+	permitGranted   event = "permit granted"    // to the whole batch
+	noPermitInTime  event = "no permit in time" // the lease has been given back, for others to take
+	permitRefused   event = "permit refused"    // the queue is full, or the cache or its origin is closing
+	loadEnded       event = "load ended"        // with a value, a not-found or an error
+	permitWithdrawn event = "permit withdrawn"  // the load was cancelled for it, and the lease has been given back
+	leaseEnded      event = "lease ended"       // and the flight with it
 )
 
 // transitions is the whole state machine.
@@ -124,7 +125,8 @@ var transitions = [stateCount]map[event]state{
 		permitRefused:  filling,
 	},
 	loading: {
-		loadEnded: filling,
+		loadEnded:       filling,
+		permitWithdrawn: queued,
 	},
 	filling: {
 		leaseEnded: done,

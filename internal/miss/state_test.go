@@ -28,6 +28,7 @@ func TestScriptedPaths(t *testing.T) {
 		"another process loads": {reading, []event{leaseHeld, recheckDue, answered}, "AwaitingPeer Rechecking Done"},
 		"another process dies":  {awaitingPeer, []event{recheckDue, missing}, "Rechecking Queued"},
 		"a third load of a key": {leasing, []event{slotsTaken, recheckDue, missing}, "AwaitingSlot Rechecking Queued"},
+		"the permit is lost":    {loading, []event{permitWithdrawn, turnCame}, "Queued Leasing"},
 		"the origin stalls": {
 			awaitingPermit, []event{noPermitInTime, waitedTooLong, failed}, "Queued Rechecking Done",
 		},
@@ -70,11 +71,13 @@ func TestNoPathLoadsWithoutAPermitOrEndsALoadWithItsLease(t *testing.T) {
 	if slices.Contains(reachable(leasingFirst, awaitingPermit), loading) {
 		t.Error("a load can start without waiting for a permit")
 	}
-	if slices.Contains(reachable(loading, filling), done) {
-		t.Error("a load can end without giving back its lease")
+	for e, next := range transitions[loading] {
+		if next != filling && e != permitWithdrawn {
+			t.Errorf("after %q a load ends without giving back its lease", e)
+		}
 	}
-	if after := reachable(loading, stateCount); len(after) != 3 {
-		t.Errorf("an attempt could load twice: a load leads to %v", after)
+	if after := reachable(filling, stateCount); len(after) != 2 {
+		t.Errorf("an attempt could load again after its load has ended: that leads to %v", after)
 	}
 }
 

@@ -2,7 +2,6 @@ package origin
 
 import (
 	"errors"
-	"math/bits"
 	"sync"
 	"time"
 
@@ -11,106 +10,229 @@ import (
 
 var errBreakerOpen = errors.New("the breaker is open")
 
-const (
-	window    = 64          // loads that count as recent
-	minLoads  = 10          // fewer say too little to open the breaker
-	forgetAge = time.Minute // a pause this long empties the window
-)
-
-// A breaker stops loads while most of them fail.
+// A breaker stops the loads that are likely to fail, and no others.
 //
-// Its window is the last loads to end, not a span of time from their start: a
-// database that hangs fails a few loads every timeout, each older than any span
-// short enough to catch a database that fails fast.
+// It judges each key and each [Source] by its own loads, and each recovers by its own probes.
+// One state for the whole origin would let a bad row or a missing table stop everything, and
+// then keep it stopped by failing every probe. Only a stall stops every source; see stall.go.
 type breaker struct {
 	at       float64       // share of failures that opens it; above 1, it never opens
 	openFor  time.Duration // before a probe
-	onChange func(open bool)
+	timeout  time.Duration // of one load
+	onChange func(open bool, stops string)
 
-	mu       sync.Mutex
-	outcomes uint64 // a bit for each recent load, set if it failed
-	count    int
-	last     clock.Instant
-	open     bool
-	probeAt  clock.Instant
-	probing  bool
-	openings uint64
+	mu        sync.Mutex
+	overall   evidence // of every source, without repeats, since one last opened
+	silence   silence
+	successes uint64
+	notClosed map[*Source]struct{}
+	openings  uint64
+
+	stalled      bool
+	nextWaiterAt clock.Instant
 }
 
-// An outcome is what a load says of the origin's health.
-type outcome uint8
+// A Source is where loads come from: one cache, or all the calls of Do. Its address
+// identifies it. The breaker's lock guards all but its name.
+type Source struct {
+	Name string // for the log
+
+	state   sourceState
+	failing failingKeys
+	// A repeat is a failure of a key that had failed before. Repeats say nothing of the
+	// source's other keys, so they are left out of distinct.
+	all, distinct evidence
+	lastBlamed    string // makes repeats of a key that fails and succeeds by turns
+	newlyFailing  int    // keys, since the last success
+
+	probing bool
+	// Keys that have failed before wait for repeatProbeAt, and their failures do not move
+	// probeAt. Otherwise a bad key that is read all the time would take every probe.
+	probeAt, repeatProbeAt clock.Instant
+	openings               uint64
+	lastFailure            clock.Instant
+	successesAtFailure     uint64 // the breaker's count at that time
+	retired                bool
+}
+
+type sourceState uint8
 
 const (
-	succeeded outcome = iota
-	failed
-	unknown // it was cancelled
+	// closed: only a key that has failed minLoads times in a row is paused.
+	closed sourceState = iota
+	// openForFailing: most loads fail, but of too few keys to condemn the others. Each key
+	// is paused after every failure.
+	openForFailing
+	// open: every load is refused, bar one probe at a time.
+	open
 )
 
-// A pass lets one load through the breaker.
+// A pass lets one load through the breaker. The zero pass is for a load that it does not judge.
 type pass struct {
+	source   *Source
+	ids      []string
 	probe    bool
 	openings uint64
 }
 
+func (b *breaker) enabled() bool { return b.at <= 1 }
+
 // wouldRefuse reports whether allow would now fail.
-func (b *breaker) wouldRefuse() bool {
+func (b *breaker) wouldRefuse(s *Source, ids []string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.refuses()
+	return b.refuses(s, ids)
 }
 
-func (b *breaker) refuses() bool { return b.open && (b.probing || clock.Now() < b.probeAt) }
-
-// allow asks to start a load. The caller must hand the pass to record.
-func (b *breaker) allow() (pass, error) {
+// admit reports whether a load may queue. s is nil for work whose outcome is not reported.
+func (b *breaker) admit(s *Source, ids []string, stalled bool) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.refuses() {
-		return pass{}, errBreakerOpen
-	}
-	b.probing = b.open
-	return pass{probe: b.open, openings: b.openings}, nil
+	b.noteStall(stalled)
+	return (s == nil || !b.refuses(s, ids)) && !b.stallRefuses()
 }
 
-// record takes the outcome of a load.
-func (b *breaker) record(p pass, result outcome) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	now := clock.Now()
-	if p.probe {
-		b.probing = false
-	}
-	switch {
-	case result == unknown || p.openings != b.openings: // the load began before the breaker last opened
-	case p.probe && result == failed:
-		b.probeAt = now.Add(b.openFor)
-	case p.probe:
-		b.open = false
-		b.onChange(false)
-	case b.add(now, result):
-		b.open, b.probeAt = true, now.Add(b.openFor)
-		b.outcomes, b.count = 0, 0
-		b.openings++
-		b.onChange(true)
-	}
-}
-
-// add reports whether the outcome opens the breaker.
-func (b *breaker) add(now clock.Instant, result outcome) bool {
-	if now.Sub(b.last) > forgetAge {
-		b.outcomes, b.count = 0, 0
-	}
-	b.outcomes, b.count, b.last = b.outcomes<<1, min(b.count+1, window), now
-	if result != failed {
+func (b *breaker) refuses(s *Source, ids []string) bool {
+	if s.state == closed && len(s.failing) == 0 {
 		return false
 	}
-	b.outcomes |= 1
-	return b.count >= minLoads && float64(bits.OnesCount64(b.outcomes)) >= b.at*float64(b.count)
+	now := clock.Now()
+	lastFailure, repeat := s.failing.lastFailure(ids, now)
+	switch {
+	case s.failing.refuses(ids, now, b.openFor):
+		return true
+	case s.state == openForFailing:
+		return repeat && now < lastFailure.Add(b.openFor)
+	default:
+		return s.state == open && (s.probing || now < s.probeAt || repeat && now < s.repeatProbeAt)
+	}
 }
 
-// state returns whether the breaker is open, and how often it has opened.
-func (b *breaker) state() (open bool, openings uint64) {
+// allow asks to start a load of the keys. The caller must hand the pass to record.
+func (b *breaker) allow(s *Source, ids []string) (_ pass, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.open, b.openings
+	if b.refuses(s, ids) {
+		return pass{}, false
+	}
+	s.probing = s.state == open
+	return pass{source: s, ids: ids, probe: s.probing, openings: s.openings}, true
+}
+
+// noteGivenUp takes a load whose caller has given up, and reports whether the origin has
+// now been silent for so long that this counts as a timeout.
+func (b *breaker) noteGivenUp(r report) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.enabled() && b.silence.add(r, b.timeout)
+}
+
+// record takes the end of a load.
+func (b *breaker) record(p pass, r report) {
+	s := p.source
+	if s == nil || !b.enabled() {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if p.probe {
+		s.probing = false
+	}
+	switch {
+	case r.outcome == unknown || s.retired:
+	case p.openings != s.openings: // the load began before the source last opened
+	case r.outcome == succeeded:
+		b.recordSuccess(p, r)
+	default:
+		b.recordFailure(p, r)
+	}
+}
+
+func (b *breaker) recordSuccess(p pass, r report) {
+	s := p.source
+	b.successes++
+	b.silence, s.newlyFailing = silence{}, 0
+	s.failing.forget(p.ids)
+	b.overall.add(r)
+	s.all.add(r)
+	s.distinct.add(r)
+	b.moveTo(s, closed)
+}
+
+func (b *breaker) recordFailure(p pass, r report) {
+	s := p.source
+	s.lastFailure, s.successesAtFailure = r.ended, b.successes
+	repeat := s.failing.note(p.ids, r)
+	if len(p.ids) == 1 && !repeat {
+		repeat, s.lastBlamed = s.lastBlamed != "" && s.lastBlamed == p.ids[0], p.ids[0]
+	}
+	if p.probe {
+		if s.repeatProbeAt = r.ended.Add(b.openFor); !repeat {
+			s.probeAt = s.repeatProbeAt
+		}
+		return
+	}
+
+	if s.all.add(r); !repeat {
+		s.newlyFailing += len(p.ids)
+		s.distinct.add(r)
+		b.overall.add(r)
+	}
+	switch {
+	case !repeat && b.condemns(s):
+		// What has opened this source is explained by it, and must not count against another.
+		s.all, s.distinct, b.overall = evidence{}, evidence{}, evidence{}
+		s.probeAt = r.ended.Add(b.openFor)
+		s.openings++
+		b.moveTo(s, open)
+	case s.newlyFailing > 1 && s.all.fails(b.at), s.all.hangs(2, b.timeout):
+		b.moveTo(s, openForFailing)
+	}
+}
+
+// condemns reports whether a source that has just failed is to be stopped. While nothing
+// succeeds in any source, the others' failures stand in for most of its own, so that a
+// database with many caches is not given minLoads for each.
+func (b *breaker) condemns(s *Source) bool {
+	const ownFailures = 3
+	own, overall := &s.distinct, &b.overall
+	return own.fails(b.at) || own.hangs(2, b.timeout) ||
+		own.streak() >= ownFailures && overall.streak() >= minLoads && overall.fails(b.at) ||
+		own.wasted > 0 && overall.hangs(ownFailures, b.timeout)
+}
+
+func (b *breaker) moveTo(s *Source, state sourceState) {
+	was := s.state
+	switch s.state = state; {
+	case was == closed && state != closed:
+		b.notClosed[s] = struct{}{}
+		b.openings++
+		b.onChange(true, s.Name)
+	case was != closed && state == closed:
+		delete(b.notClosed, s)
+		b.onChange(false, s.Name)
+	}
+}
+
+// retire forgets a source that will load no more.
+func (b *breaker) retire(s *Source) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s.retired = true
+	delete(b.notClosed, s)
+}
+
+// state returns whether the breaker is open for any source, and how often it has opened.
+//
+// A source that is seldom used may have no load to probe with for hours after an outage.
+// So one that would let a probe through is left out once another source has succeeded.
+func (b *breaker) state(stalled bool) (isOpen bool, openings uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.noteStall(stalled)
+	now := clock.Now()
+	for s := range b.notClosed {
+		isOpen = isOpen || s.probing || now < s.lastFailure.Add(b.openFor) || s.successesAtFailure == b.successes
+	}
+	return isOpen || b.stalled, b.openings
 }

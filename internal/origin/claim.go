@@ -1,7 +1,6 @@
 package origin
 
 import (
-	"container/list"
 	"context"
 	"slices"
 	"time"
@@ -9,14 +8,6 @@ import (
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/errs"
 )
-
-// A Need is who waits for a load.
-type Need struct {
-	Class Class
-	// Lenders are the permits of loads that wait for this one. It may borrow one,
-	// or else loads that nest would deadlock once they held every permit.
-	Lenders []*Permit
-}
 
 // A Phase is how far a claim has come.
 //
@@ -51,10 +42,15 @@ type Claim struct {
 
 	steppedBack, requeued bool
 
-	since  clock.Instant // it has waited, in its present class
-	turnAt clock.Instant // it last began to prepare
-	place  *list.Element // in the line of its phase, if that has one
-	timer  *time.Timer   // sheds it at MaxWait
+	since    clock.Instant // it has waited
+	topClass Class         // the highest that it has left; see Update
+	turnAt   clock.Instant // it last began to prepare
+	timer    *time.Timer   // sheds it at MaxWait
+
+	// These are its place in the line of its phase, if that has one.
+	tenant string
+	lane   *lane
+	place  node[Claim]
 
 	permit *Permit
 	err    error
@@ -69,7 +65,7 @@ func (q *Queue) Claim(need Need, wake chan<- struct{}) *Claim {
 	switch {
 	case q.closed:
 		c.shed(errs.ErrClosed)
-	case q.waiting.len() == 0 && len(need.Lenders) == 0 && q.turnFree(need.Class) && q.takeToken():
+	case q.waiting.len() == 0 && len(need.Loans) == 0 && q.turnFree(need.Class) && q.takeToken():
 		c.moveTo(Preparing)
 		q.noteDemand()
 	default:
@@ -80,12 +76,31 @@ func (q *Queue) Claim(need Need, wake chan<- struct{}) *Claim {
 	return c
 }
 
+// ClaimAgain is Claim for a load whose permit was withdrawn. It has been through the line
+// once, so it waits at the front. Its wait counts from since, so that a load which loses
+// one permit after another is shed in the end.
+func (q *Queue) ClaimAgain(need Need, wake chan<- struct{}, since clock.Instant) *Claim {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	c := &Claim{q: q, need: need, since: since}
+	switch {
+	case q.closed:
+		c.shed(errs.ErrClosed)
+	case c.timeLeft() <= 0:
+		c.shedForWaiting()
+	default:
+		c.waitAtFront()
+	}
+	c.wake = wake
+	return c
+}
+
 // ClaimIfFree is Claim for a load that may turn out not to be needed. It returns nil
 // unless its turn can come at once, and at no cost to another load.
 func (q *Queue) ClaimIfFree(need Need, wake chan<- struct{}) *Claim {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.closed || q.rate != nil || q.waiting.len() > 0 || len(need.Lenders) > 0 || !q.turnFree(Background) {
+	if q.closed || q.rate != nil || q.waiting.len() > 0 || len(need.Loans) > 0 || !q.turnFree(Background) || !q.turnFree(need.Class) {
 		return nil
 	}
 	c := &Claim{q: q, need: need, since: clock.Now()}
@@ -104,25 +119,45 @@ func (c *Claim) Status() (Phase, error) {
 // Permit returns the permit of a claim that Status has shown to be granted.
 func (c *Claim) Permit() *Permit { return c.permit }
 
-// Update moves a claim as its callers come and go. In another class, it goes to the
-// back of the line and its wait starts anew.
+// Update moves a claim as its callers come and go. In another class, or for another tenant,
+// it goes to the back.
+//
+// Its wait starts anew for the first caller of a higher class. It does not for later ones,
+// who could otherwise come and go and keep the others waiting past MaxWait.
 func (c *Claim) Update(need Need) {
 	c.q.mu.Lock()
 	defer c.q.mu.Unlock()
 	switch {
-	case c.phase != Waiting && c.phase != Ready:
+	case c.lane == nil:
 		return
-	case need.Class == c.need.Class:
+	case need.Class == c.need.Class && c.staysInLane(need):
 		c.setBorrower(false)
 		c.need = need
 		c.setBorrower(true)
 	default:
 		c.leavePhase()
-		c.need, c.since = need, clock.Now()
+		if c.topClass = max(c.topClass, c.need.Class); need.Class > c.topClass || c.need.Class == Background {
+			c.since = clock.Now()
+		}
+		c.need = need
 		c.enterPhase()
 		c.armTimer()
 	}
 	c.q.dispatch()
+}
+
+// staysInLane is false if the claim's tenant has left, or if one has come in whose lane it
+// would probably be served sooner.
+func (c *Claim) staysInLane(need Need) bool {
+	tenants, line := need.tenants(), c.line()
+	switch {
+	case slices.Equal(tenants, c.need.tenants()):
+		return true
+	case !slices.Contains(tenants, c.tenant):
+		return false
+	default:
+		return line.lenOf(line.shortest(tenants)) >= c.lane.claims.len-1
+	}
 }
 
 // StepAside gives up the turn of a claim that is preparing, until StepBack. It is
@@ -164,13 +199,16 @@ func (c *Claim) Ready() (hold time.Duration) {
 	q := c.q
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	switch {
+	if c.borrowed {
+		c.reconsiderLoan()
+	}
+	switch class := c.need.Class; {
 	case c.borrowed:
 		c.moveTo(Granted)
 	case q.closed:
 		c.shed(errs.ErrClosed)
-	case q.permitFree() && q.ready.len() == 0 && len(c.need.Lenders) == 0 && !q.outranked(c.need.Class):
-		c.permit = q.newPermit(nil)
+	case q.permitFree() && q.ready.len() == 0 && q.hasRoom(class) && !q.outranked(class):
+		c.permit = q.newPermit(class)
 		c.moveTo(Granted)
 	default:
 		c.discountPreparation()
@@ -233,7 +271,8 @@ func (c *Claim) moveTo(phase Phase) {
 func (c *Claim) enterPhase() {
 	c.count(+1)
 	if line := c.line(); line != nil {
-		c.place = line.PushBack(c)
+		c.tenant = line.shortest(c.need.tenants())
+		line.add(c)
 		c.setBorrower(true)
 	}
 }
@@ -241,16 +280,16 @@ func (c *Claim) enterPhase() {
 func (c *Claim) leavePhase() {
 	c.count(-1)
 	if line := c.line(); line != nil {
-		line.Remove(c.place)
-		c.place = nil
+		line.remove(c)
 		c.setBorrower(false)
 	}
 	if c.timer != nil {
 		c.timer.Stop()
+		c.timer = nil
 	}
 }
 
-func (c *Claim) line() *list.List {
+func (c *Claim) line() *line {
 	switch c.phase {
 	case Waiting:
 		return &c.q.waiting[c.need.Class]
@@ -272,7 +311,7 @@ func (c *Claim) count(n int) {
 
 func (c *Claim) setBorrower(listed bool) {
 	switch {
-	case len(c.need.Lenders) == 0:
+	case len(c.need.Loans) == 0:
 	case listed:
 		c.q.borrowers = append(c.q.borrowers, c)
 	default:

@@ -27,19 +27,20 @@ type Origin struct {
 	cfg     Config
 	queue   *Queue
 	breaker breaker
+	calls   Source // of Do
 
 	loads, failures, timeouts, shedBreakerOpen atomic.Uint64
 }
 
 // New returns an Origin.
 func New(cfg Config) *Origin {
-	return &Origin{cfg: cfg, queue: NewQueue(cfg.QueueConfig), breaker: breaker{
-		at: cfg.BreakAt, openFor: cfg.BreakFor,
-		onChange: func(open bool) {
+	return &Origin{cfg: cfg, queue: NewQueue(cfg.QueueConfig), calls: Source{Name: "Do"}, breaker: breaker{
+		at: cfg.BreakAt, openFor: cfg.BreakFor, timeout: cfg.Timeout, notClosed: make(map[*Source]struct{}),
+		onChange: func(open bool, stops string) {
 			if open {
-				cfg.Log.Warn("levee: the origin is failing; its breaker is open")
+				cfg.Log.Warn("levee: the origin is failing; its breaker is open", "for", stops)
 			} else {
-				cfg.Log.Info("levee: the origin has recovered; its breaker is closed")
+				cfg.Log.Info("levee: the origin has recovered; its breaker is closed", "for", stops)
 			}
 		},
 	}}
@@ -48,17 +49,20 @@ func New(cfg Config) *Origin {
 // Queue returns the origin's queue.
 func (o *Origin) Queue() *Queue { return o.queue }
 
-// Admit says whether a load may enter the queue. It may not if the breaker would
-// refuse it at the end of its wait.
-func (o *Origin) Admit(need Need) error {
-	if len(need.Lenders) == 0 && o.breaker.wouldRefuse() {
+// Admit says whether a load of the keys may enter the queue. It may not if the breaker would
+// refuse it at the end of its wait. With ids left out, Run may refuse what Admit has let in.
+func (o *Origin) Admit(need Need, from *Source, ids []string) error {
+	if len(need.Loans) == 0 && !o.breaker.admit(from, ids, o.stalled()) {
 		return o.refuse()
 	}
 	return nil
 }
 
-// Healthy reports whether the breaker lets loads through now.
-func (o *Origin) Healthy() bool { return !o.breaker.wouldRefuse() }
+// Healthy reports whether the breaker lets a load of the keys through now.
+func (o *Origin) Healthy(from *Source, ids []string) bool { return !o.breaker.wouldRefuse(from, ids) }
+
+// Retire forgets a source that will load no more, so that its breaker does not stay open.
+func (o *Origin) Retire(s *Source) { o.breaker.retire(s) }
 
 func (o *Origin) refuse() error {
 	o.shedBreakerOpen.Add(1)
@@ -78,23 +82,36 @@ func (o *Origin) WithTimeout(ctx context.Context) (context.Context, context.Canc
 	return context.WithTimeout(ctx, o.cfg.Timeout)
 }
 
-// Do runs fn under the budget, as a caller. Inside a load it borrows that load's permit.
+// Do runs fn under the budget, as a caller. Inside a load it may borrow that load's permit.
+// It never calls fn twice, so it fails if the permit is withdrawn.
 func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
-	load, need := &Load{Parent: LoadOf(ctx)}, Need{Class: Caller}
-	if lender := load.Parent.Lender(o); lender != nil {
-		need.Lenders, load.Nested = []*Permit{lender}, true
+	load := &Load{Parent: LoadOf(ctx), For: RequesterOf(ctx), Source: &o.calls}
+	need := Need{Class: load.For.Class}
+	if load.For.Tenant != "" {
+		need.Tenants = []string{load.For.Tenant}
 	}
-	var err error
-	if load.Permit, err = o.Acquire(ctx, need); err != nil {
+	if loan := load.Parent.Lend(o); loan != nil {
+		need.Loans, load.Nested = []*Loan{loan}, true
+		defer loan.end(0) // Run has given fn its moment to return
+	}
+	err := o.Admit(need, load.Source, nil)
+	if err != nil {
+		return err
+	}
+	if load.Permit, err = o.queue.Acquire(ctx, need); err != nil {
 		return err
 	}
 	_, err = Run(ctx, o, load, func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) })
+	if err != nil && load.Withdrawn() && load.Parent != nil {
+		load.Parent.lostNested.Store(true)
+	}
 	return err
 }
 
-// Acquire waits for a permit, for work that has nothing to prepare.
+// Acquire waits for a permit, for work that has nothing to prepare and is no load. It belongs
+// to no source, so the breaker refuses it only during a stall.
 func (o *Origin) Acquire(ctx context.Context, need Need) (*Permit, error) {
-	if err := o.Admit(need); err != nil {
+	if err := o.Admit(need, nil, nil); err != nil {
 		return nil, err
 	}
 	return o.queue.Acquire(ctx, need)
@@ -113,6 +130,6 @@ func (o *Origin) Stats() Stats {
 		Usage: o.queue.Usage(), ShedBreakerOpen: o.shedBreakerOpen.Load(),
 		Loads: o.loads.Load(), Failures: o.failures.Load(), Timeouts: o.timeouts.Load(),
 	}
-	s.BreakerOpen, s.BreakerOpenings = o.breaker.state()
+	s.BreakerOpen, s.BreakerOpenings = o.breaker.state(o.stalled())
 	return s
 }

@@ -2,40 +2,63 @@ package origin
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/levee/levee/internal/clock"
 )
 
 // A Permit is the right to run one load. The queue's lock guards its fields.
+//
+// One that is counted takes up a place under the limit. One that is borrowed shares the
+// place of its lender, and is counted only if it outlasts its loan; see loan.go.
 type Permit struct {
 	q        *Queue
-	lender   *Permit // nil unless it is borrowed
-	borrower *Permit // nil unless it is lent
-	released bool
+	loan     *Loan         // nil unless it is borrowed
+	borrower *Permit       // nil unless it is lent
+	onVacate chan struct{} // made when its lender waits for it
+
+	batch     bool // its load is of the class Batch
+	counted   bool
+	overdue   bool // see markOverdue
+	released  bool // its own load is over
+	vacated   bool // and so is that of any borrower that shares its place
+	withdrawn atomic.Bool
 
 	// These serve the fleet; see share.go.
 	since        clock.Instant
 	older, newer *Permit
-	withdrawn    bool
 	cancel       context.CancelCauseFunc
 }
 
-func (q *Queue) newPermit(lender *Permit) *Permit {
-	p := &Permit{q: q, lender: lender}
-	if lender != nil {
-		lender.borrower, p.withdrawn = p, lender.withdrawn
-		return p
-	}
-	q.running++
-	q.peak = max(q.peak, q.running)
-	p.since = clock.Now()
+func (q *Queue) newPermit(class Class) *Permit {
+	p := &Permit{q: q, batch: class == Batch}
+	p.count()
 	q.lookahead.lastGrant = p.since
-	q.out.add(p)
 	return p
 }
 
-func (p *Permit) canLend() bool { return p.borrower == nil && !p.released }
+func (p *Permit) count() {
+	q := p.q
+	p.counted, p.since = true, clock.Now()
+	q.out.add(p)
+	q.running++
+	q.peak = max(q.peak, q.running)
+	if p.batch {
+		q.runningBatch++
+	}
+}
+
+func (p *Permit) uncount() {
+	q := p.q
+	q.out.remove(p)
+	if p.batch {
+		q.runningBatch--
+	}
+	if q.running--; q.running == 0 && q.closed {
+		close(q.idle)
+	}
+}
 
 // Release gives the permit back. If it is lent, the place stays taken until the
 // borrower is done too.
@@ -60,16 +83,21 @@ func (p *Permit) release() {
 	if p.released {
 		return
 	}
-	q := p.q
-	p.released = true
-	for ; p.released && p.borrower == nil; p = p.lender {
-		if p.lender == nil {
-			q.out.remove(p)
-			if q.running--; q.running == 0 && q.closed {
-				close(q.idle)
-			}
+	if p.released = true; p.overdue {
+		p.q.overdue.Add(-1)
+	}
+	// Each lender that was released earlier has kept its place only for this permit.
+	for p.released && !p.vacated && (p.borrower == nil || p.borrower.counted) {
+		if p.vacated = true; p.counted {
+			p.uncount()
+		}
+		if p.onVacate != nil {
+			close(p.onVacate)
+		}
+		if p.loan == nil {
 			return
 		}
-		p.lender.borrower = nil
+		p = p.loan.lender
+		p.borrower = nil
 	}
 }

@@ -1,12 +1,10 @@
 package origin
 
 import (
-	"cmp"
-	"container/list"
 	"errors"
 	"math"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -17,19 +15,6 @@ import (
 
 // ErrWaited is the reason for shedding a claim that has waited for MaxWait.
 var ErrWaited = errors.New("waited too long for a permit")
-
-var errQueueFull = errors.New("the queue is full")
-
-// A Class is a priority. A claim is served only when no higher class waits.
-type Class uint8
-
-// The classes, lowest first.
-const (
-	Background  Class = iota // refreshes and warm-up
-	LowPriority              // a caller whose key probably does not exist
-	Caller
-	Classes = iota
-)
 
 // QueueConfig sets up a Queue.
 type QueueConfig struct {
@@ -53,18 +38,20 @@ type Queue struct {
 	cfg  QueueConfig
 	rate *rate.Limiter // nil for no limit
 
-	mu        sync.Mutex
-	limit     int
-	running   int // permits out; one that is lent on counts once
-	peak      int
-	waiting   lines        // for a turn
-	ready     lines        // for a permit
-	turns     [Classes]int // claims that are preparing or ready
-	aside     int          // claims that have stepped aside
-	borrowers []*Claim     // the waiting and ready claims that have a lender
-	lookahead lookahead
-	closed    bool
-	idle      chan struct{} // closed once the queue is closed and no permit is out
+	mu           sync.Mutex
+	limit        int
+	running      int          // permits out; one that is lent on counts once
+	runningBatch int          // those of them that Batch loads hold
+	overdue      atomic.Int32 // permits whose loads still run after their contexts have ended
+	peak         int
+	waiting      lines        // for a turn
+	ready        lines        // for a permit
+	turns        [Classes]int // claims that are preparing or ready
+	aside        int          // claims that have stepped aside
+	borrowers    []*Claim     // the waiting and ready claims that have a loan
+	lookahead    lookahead
+	closed       bool
+	idle         chan struct{} // closed once the queue is closed and no permit is out
 
 	// These serve the fleet; see share.go.
 	limitUntil clock.Instant
@@ -80,28 +67,6 @@ type Queue struct {
 	shedFull, shedWaited uint64
 }
 
-// lines holds a list of claims for each class, oldest first.
-type lines [Classes]list.List
-
-func (l *lines) len() (n int) {
-	for class := range l {
-		n += l[class].Len()
-	}
-	return n
-}
-
-// highest returns the line of the highest class that has a claim, or nil.
-func (l *lines) highest() *list.List {
-	for class := len(l) - 1; class >= 0; class-- {
-		if l[class].Len() > 0 {
-			return &l[class]
-		}
-	}
-	return nil
-}
-
-func claimAt(place *list.Element) *Claim { return place.Value.(*Claim) }
-
 // NewQueue returns a queue.
 func NewQueue(cfg QueueConfig) *Queue {
 	q := &Queue{cfg: cfg, limit: cfg.Limit, limitAfter: cfg.Limit, idle: make(chan struct{}), shortage: make(chan struct{}, 1)}
@@ -114,77 +79,94 @@ func NewQueue(cfg QueueConfig) *Queue {
 
 // dispatch gives out every permit and turn that it can. It follows each change.
 func (q *Queue) dispatch() {
-	for q.lendPermit() || q.grantPermit() || q.giveTurn() {
+	for q.grantPermit() || q.lendPermit() || q.giveTurn() {
 	}
 	q.noteDemand()
 }
 
-// lendPermit serves one claim that can borrow. A borrowed permit could serve nobody
-// else, so a claim that has yet to prepare gets it along with its turn.
-func (q *Queue) lendPermit() bool {
-	for _, c := range q.borrowers {
-		i := slices.IndexFunc(c.need.Lenders, (*Permit).canLend)
-		if i < 0 || c.phase == Waiting && !q.takeToken() {
+func (q *Queue) grantPermit() bool {
+	for class := Class(Classes); class > 0; {
+		class--
+		line := &q.ready[class]
+		if line.len == 0 || !q.hasRoom(class) {
 			continue
 		}
-		c.permit, c.borrowed = q.newPermit(c.need.Lenders[i]), true
-		if c.phase == Waiting {
-			c.moveTo(Preparing)
-		} else {
-			c.moveTo(Granted)
+		if !q.permitFree() || q.outranked(class) {
+			return false
 		}
+		c := line.rotate().oldest()
+		c.permit = q.newPermit(class)
+		c.moveTo(Granted)
 		return true
 	}
 	return false
 }
 
-func (q *Queue) grantPermit() bool {
-	line := q.ready.highest()
-	if line == nil || !q.permitFree() {
-		return false
+// hasRoom reports whether the class may hold one more permit, should one be free.
+func (q *Queue) hasRoom(class Class) bool {
+	if class != Batch {
+		return true
 	}
-	c := claimAt(line.Front())
-	if q.outranked(c.need.Class) {
-		return false
+	q.expireLimit()
+	return q.runningBatch < batchLimit(q.limit)
+}
+
+// nextClass returns the highest class that waits for a turn. It passes over Batch while that
+// has all the turns that it may, so that refreshes can use the permits that it leaves.
+func (q *Queue) nextClass() (_ Class, found bool) {
+	for class := Class(Classes); class > 0; {
+		class--
+		if q.waiting[class].len > 0 && (class != Batch || q.batchTurnFree()) {
+			return class, true
+		}
 	}
-	c.permit = q.newPermit(nil)
-	c.moveTo(Granted)
-	return true
+	return 0, false
 }
 
 // outranked reports whether a claim of a higher class waits for its turn.
 func (q *Queue) outranked(class Class) bool {
-	line := q.waiting.highest()
-	return line != nil && claimAt(line.Front()).need.Class > class
+	next, found := q.nextClass()
+	return found && next > class
 }
 
 func (q *Queue) giveTurn() bool {
-	line := q.waiting.highest()
-	if line == nil {
+	class, found := q.nextClass()
+	if !found || !q.turnFree(class) || !q.takeToken() {
 		return false
 	}
-	c := claimAt(line.Front())
-	if !q.turnFree(c.need.Class) || !q.takeToken() {
-		return false
-	}
-	// Once the oldest has used half its wait, the line is not draining. Served in
+	// Once a tenant's oldest has used half its wait, its lane is not draining. Served in
 	// order, each claim would get its turn just as its caller gave up. Served newest
 	// first, most of those who are served at all are served quickly. A claim that has
 	// stepped back keeps its place, as it holds locks that others wait for.
-	if c.need.Class > Background && !c.steppedBack && clock.Now().Sub(c.since) > q.cfg.MaxWait/2 {
-		c = claimAt(line.Back())
+	lane := q.waiting[class].rotate()
+	c := lane.oldest()
+	if class > Background && !c.steppedBack && clock.Now().Sub(c.since) > q.cfg.MaxWait/2 {
+		c = lane.newest()
 	}
 	c.moveTo(Preparing)
 	return true
 }
 
-// turnFree does not count the turns of lower classes, as those are served later.
 func (q *Queue) turnFree(class Class) bool {
+	spare := q.spare(class)
+	return (spare > 0 || spare+q.lookahead.turns(q.limit, q.running) > 0) && (class != Batch || q.batchTurnFree())
+}
+
+// spare is how many permits are left for a class once those who have their turns are served.
+// It does not count the turns of lower classes, as those are served later.
+func (q *Queue) spare(class Class) int {
+	q.expireLimit()
 	spare := q.limit - q.running
 	for _, n := range q.turns[class:] {
 		spare -= n
 	}
-	return spare > 0 || spare+q.lookahead.turns(q.limit, q.running) > 0
+	return spare
+}
+
+func (q *Queue) batchTurnFree() bool {
+	q.expireLimit()
+	limit := batchLimit(q.limit)
+	return limit-q.runningBatch-q.turns[Batch]+q.lookahead.turns(limit, q.runningBatch) > 0
 }
 
 // takeToken applies the rate. If it says no, dispatch runs again when it would say yes.
@@ -203,32 +185,6 @@ func (q *Queue) takeToken() bool {
 		})
 	}
 	return false
-}
-
-// queued counts the claims that MaxQueue limits: all that wait, other than for Redis.
-func (q *Queue) queued() int { return q.waiting.len() + q.ready.len() + q.aside }
-
-// shedIfFull makes room after a claim has joined either line.
-func (q *Queue) shedIfFull(newcomer *Claim) {
-	if newcomer.place != nil && q.queued() > q.cfg.MaxQueue {
-		q.shedFull++
-		q.victim(newcomer).shed(errs.Overloaded(errQueueFull))
-		q.dispatch()
-	}
-}
-
-// victim is the oldest claim of a lower class than the newcomer, or else the latest of
-// its own class to ask for a turn.
-func (q *Queue) victim(newcomer *Claim) *Claim {
-	for class := range newcomer.need.Class {
-		if oldest := cmp.Or(q.waiting[class].Front(), q.ready[class].Front()); oldest != nil {
-			return claimAt(oldest)
-		}
-	}
-	if latest := q.waiting[newcomer.need.Class].Back(); latest != nil {
-		return claimAt(latest)
-	}
-	return newcomer
 }
 
 // Usage is a reading of a queue.
@@ -257,8 +213,10 @@ func (q *Queue) Close() <-chan struct{} {
 	}
 	q.closed = true
 	for _, lines := range []*lines{&q.waiting, &q.ready} {
-		for line := lines.highest(); line != nil; line = lines.highest() {
-			claimAt(line.Front()).shed(errs.ErrClosed)
+		for class := range lines {
+			for line := &lines[class]; line.len > 0; {
+				line.next().oldest().shed(errs.ErrClosed)
+			}
 		}
 	}
 	if q.nextToken != nil {

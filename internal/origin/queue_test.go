@@ -188,7 +188,7 @@ func TestPermitIsLentToOneLoadAtATime(t *testing.T) {
 	q := newTestQueue(1)
 	outer := claims(q, 1, Caller)[0]
 	outer.Ready()
-	need := Need{Class: Caller, Lenders: []*Permit{outer.Permit()}}
+	need := Need{Class: Caller, Loans: []*Loan{{lender: outer.Permit()}}}
 	first, second := q.Claim(need, nil), q.Claim(need, nil)
 	first.Ready()
 	wantPhases(t, "GW", first, second)
@@ -254,7 +254,7 @@ func stepAtRandom(random *rand.Rand, q *Queue, live []*Claim) []*Claim {
 		return append(live, q.Claim(need, nil))
 	}
 	if lender := live[random.IntN(len(live))]; phaseOf(lender) == Granted {
-		need.Lenders = []*Permit{lender.Permit()}
+		need.Loans = []*Loan{{lender: lender.Permit()}}
 	}
 	i := random.IntN(len(live))
 	switch c := live[i]; random.IntN(10) {

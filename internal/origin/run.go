@@ -4,63 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/errs"
 	"github.com/levee/levee/internal/guard"
 )
-
-// A Load is one call of a loader. The reads that the loader makes find it in their
-// context. Through it they borrow its permit, and notice that they wait for themselves.
-type Load struct {
-	Parent *Load // the load that waits for this one, if any
-	Permit *Permit
-	Nested bool     // a running load of the same origin waits for it
-	Cache  *CacheID // nil for a call of Do
-	IDs    []string // the texts of the keys that it loads
-
-	started bool
-	ended   atomic.Bool
-}
-
-// A CacheID stands for one cache by its address. It has a size, because Go may give
-// all empty values the same address.
-type CacheID struct{ _ byte }
-
-type loadKey struct{}
-
-// LoadOf returns the load whose loader was given ctx, or nil.
-func LoadOf(ctx context.Context) *Load {
-	l, _ := ctx.Value(loadKey{}).(*Load)
-	return l
-}
-
-// Started reports whether Run called the loader. It did not if the breaker refused.
-func (l *Load) Started() bool { return l.started }
-
-// Lender returns the permit of the nearest running load of o, among this one and
-// those that wait for it.
-func (l *Load) Lender(o *Origin) *Permit {
-	for ; l != nil; l = l.Parent {
-		if l.Permit.q == o.queue && !l.ended.Load() {
-			return l.Permit
-		}
-	}
-	return nil
-}
-
-// Covers reports whether this load, or one that waits for it, is loading the key.
-func (l *Load) Covers(cache *CacheID, id string) bool {
-	for ; l != nil && !l.ended.Load(); l = l.Parent {
-		if l.Cache == cache && slices.Contains(l.IDs, id) {
-			return true
-		}
-	}
-	return false
-}
 
 // windDown is how long a function whose context has ended gets to return, so that
 // one which honours its context is not left running behind its caller.
@@ -71,46 +20,57 @@ var errGoexit = errors.New("levee: the loader called runtime.Goexit")
 // Run calls fn on the load's permit, under the origin's breaker and timeout. It returns
 // on time whatever fn does, but the permit goes back only when fn returns: until
 // then the database may still be working.
+//
+// If the permit is withdrawn and the load fails, the error wraps ErrWithdrawn.
 func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Context) (T, error)) (result T, err error) {
 	// A nested load is part of one that the breaker has let through, perhaps as its probe.
 	var pass pass
 	if !load.Nested {
-		if pass, err = o.breaker.allow(); err != nil {
+		var ok bool
+		if pass, ok = o.breaker.allow(load.Source, load.IDs); !ok {
 			load.Permit.Release()
 			return result, o.refuse()
 		}
 	}
+	// The record is deferred because IsFailure may end this goroutine, and a breaker
+	// whose probe is never recorded would stay open.
+	health := report{began: clock.Now()}
+	defer func() { o.breaker.record(pass, health) }()
 
-	load.started = true
-	o.loads.Add(1)
-	limited, cancel := o.WithTimeout(context.WithValue(ctx, loadKey{}, load))
+	limited, cancel := o.WithTimeout(&loadContext{ctx, load})
 	defer cancel()
 	permitted, stop := load.Permit.Context(limited)
 	defer stop()
-	result, err = callInTime(limited, load, func() (T, error) { return fn(permitted) })
-
-	// The record is deferred because IsFailure may end this goroutine, and a breaker
-	// whose probe is never recorded would stay open.
-	health := unknown
-	if !load.Nested {
-		defer func() { o.breaker.record(pass, health) }()
+	if load.withdrawn = load.Permit.withdrawn.Load(); load.withdrawn {
+		load.Permit.Release()
+		return result, errs.Overloaded(ErrWithdrawn)
 	}
+
+	load.started = true
+	o.loads.Add(1)
+	result, err = callInTime(limited, load, func() (T, error) { return fn(permitted) })
+	health.ended = clock.Now()
+
+	// A load that has run for the whole timeout has hung, whatever became of its permit.
+	givenUp := ctx.Err() != nil
+	late := !givenUp && limited.Err() != nil
+	load.withdrawn = !late && (load.Permit.withdrawn.Load() || load.lostNested.Load())
 	switch {
 	case err == nil || errs.IsNotFound(err):
-		health = succeeded
-	case errors.Is(context.Cause(permitted), ErrWithdrawn):
+		health.outcome = succeeded
+	case load.withdrawn:
 		err = errs.Overloaded(ErrWithdrawn)
-	case ctx.Err() == nil:
-		if limited.Err() != nil {
-			o.timeouts.Add(1)
-			err = timedOut(o.cfg.Timeout, err)
-		}
-		if o.isFailure(err) {
-			o.failures.Add(1)
-			health = failed
-		} else {
-			health = succeeded
-		}
+	case late:
+		o.timeouts.Add(1)
+		err = timedOut(o.cfg.Timeout, err)
+		health.outcome, health.wasted = o.judge(err), 1
+	case !givenUp:
+		health.outcome, health.wasted = o.judge(err), o.wasted(health)
+	case !load.Nested && o.breaker.noteGivenUp(health):
+		health.outcome, health.wasted = o.judge(timedOut(o.cfg.Timeout, context.DeadlineExceeded)), 1
+	}
+	if health.outcome != succeeded && !load.ended.Load() {
+		load.Permit.markOverdue()
 	}
 	return result, err
 }
@@ -150,6 +110,25 @@ func timedOut(after time.Duration, err error) error {
 		err = fmt.Errorf("%w: %w", context.DeadlineExceeded, err)
 	}
 	return fmt.Errorf("levee: the load timed out after %v: %w", after, err)
+}
+
+// judge counts an error as a failure, unless the user says that it is none.
+func (o *Origin) judge(err error) outcome {
+	if !o.isFailure(err) {
+		return succeeded
+	}
+	o.failures.Add(1)
+	return failed
+}
+
+// wasted is the share of the timeout that a failure took, if it was slow. A loader or its
+// driver may have a shorter timeout of its own, and a hang then shows as such failures.
+func (o *Origin) wasted(r report) float64 {
+	const slow = 0.1
+	if share := float64(r.ended.Sub(r.began)) / float64(o.cfg.Timeout); share >= slow {
+		return min(share, 1)
+	}
+	return 0
 }
 
 func (o *Origin) isFailure(err error) bool {

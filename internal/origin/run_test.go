@@ -47,7 +47,7 @@ func TestBreakerOpensAndOneProbeClosesIt(t *testing.T) {
 		for range minLoads {
 			_ = o.Do(t.Context(), returning(io.EOF))
 		}
-		if err := o.Do(t.Context(), returning(nil)); !errors.Is(err, errs.ErrOverloaded) || o.Healthy() {
+		if err := o.Do(t.Context(), returning(nil)); !errors.Is(err, errs.ErrOverloaded) || o.Healthy(&o.calls, nil) {
 			t.Fatalf("got %v from an open breaker", err)
 		}
 		time.Sleep(time.Second)

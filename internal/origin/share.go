@@ -11,7 +11,8 @@ import (
 	"github.com/levee/levee/internal/clock"
 )
 
-// ErrWithdrawn is the reason for cancelling a load whose permit the process has lost.
+// ErrWithdrawn is the reason for cancelling a load whose permit the process has lost, or
+// whose lender has taken it back.
 var ErrWithdrawn = errors.New("this process lost its permit while the load ran")
 
 // A Limit is how many permits a queue may give out: Permits before Until, and After from
@@ -33,10 +34,14 @@ func (q *Queue) SetLimit(limit Limit) {
 
 // permitFree reports whether one more permit may go out now.
 func (q *Queue) permitFree() bool {
+	q.expireLimit()
+	return q.running < q.limit
+}
+
+func (q *Queue) expireLimit() {
 	if q.limit > q.limitAfter && clock.Now() >= q.limitUntil {
 		q.limit = q.limitAfter
 	}
-	return q.running < q.limit
 }
 
 // demand is how many permits the queue could put to use now. Claims that the rate holds
@@ -114,7 +119,7 @@ func (q *Queue) Withdraw(keep int) {
 // withdraw also reaches the nested loads that have borrowed the permit.
 func (p *Permit) withdraw() {
 	for ; p != nil; p = p.borrower {
-		if p.withdrawn = true; p.cancel != nil {
+		if p.withdrawn.Store(true); p.cancel != nil {
 			p.cancel(ErrWithdrawn)
 		}
 	}
@@ -123,19 +128,19 @@ func (p *Permit) withdraw() {
 // Context returns a context that is cancelled, with the cause ErrWithdrawn, if the permit
 // is withdrawn. It is called once, for the work that the permit is for.
 func (p *Permit) Context(parent context.Context) (ctx context.Context, stop func()) {
-	if !p.q.cfg.InFleet {
+	if !p.q.cfg.InFleet && p.loan == nil {
 		return parent, func() {}
 	}
 	ctx, cancel := context.WithCancelCause(parent)
 	p.q.mu.Lock()
 	defer p.q.mu.Unlock()
-	if p.cancel = cancel; p.withdrawn {
+	if p.cancel = cancel; p.withdrawn.Load() {
 		cancel(ErrWithdrawn)
 	}
 	return ctx, func() { cancel(nil) }
 }
 
-// A permitList holds the permits that are out and not borrowed, from oldest to newest.
+// A permitList holds the permits that are counted, from oldest to newest.
 // It is linked through the permits, so that a load costs it no allocation.
 type permitList struct{ oldest, newest *Permit }
 

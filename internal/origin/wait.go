@@ -32,7 +32,7 @@ func (c *Claim) discountPreparation() {
 
 func (c *Claim) waitAtFront() {
 	c.moveTo(Waiting)
-	c.q.waiting[c.need.Class].MoveToFront(c.place)
+	c.q.waiting[c.need.Class].moveToFront(c)
 	c.startWaiting()
 }
 
@@ -47,18 +47,19 @@ func (c *Claim) armTimer() {
 	if c.phase != Waiting || c.timeLeft() == clock.Forever {
 		return
 	}
-	place := c.place
-	c.timer = time.AfterFunc(c.timeLeft(), func() {
+	var timer *time.Timer
+	timer = time.AfterFunc(c.timeLeft(), func() {
 		c.q.mu.Lock()
 		defer c.q.mu.Unlock()
 		switch left := c.timeLeft(); {
-		case c.place != place:
+		case c.timer != timer: // the claim has moved on since the timer fired
 		case left > 0:
 			c.timer.Reset(left)
 		default:
 			c.shedForWaiting()
 		}
 	})
+	c.timer = timer
 }
 
 func (c *Claim) shedForWaiting() {
