@@ -184,6 +184,43 @@ func TestFullQueueShedsTheLowestClassAndThenTheLatest(t *testing.T) {
 	})
 }
 
+func TestRefreshUsesThePermitsThatBatchLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newTestQueue(2)
+		c := slices.Concat(claims(q, 2, Batch), claims(q, 2, Background))
+		ready(c[0], c[2])
+		wantPhases(t, "GWGW", c...)
+		c[0].Permit().Release()
+		wantPhases(t, "GPGW", c...)
+	})
+}
+
+func TestFullQueueShedsTheNoisyTenantEvenIfItsClaimsAreReady(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := NewQueue(QueueConfig{Limit: 1, MaxQueue: 2, MaxWait: time.Second})
+		q.NoteLeaseTime(assumedLoadTime)
+		noisy := claims(q, 3, Caller)
+		ready(noisy...)
+		wantPhases(t, "GRSP", append(noisy, q.Claim(Need{Class: Caller, Tenants: []string{"quiet"}}, nil))...)
+	})
+}
+
+func TestTenantsTakeMemoryOnlyWhileTheyWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newTestQueue(0)
+		for i := range 10_000 {
+			q.Claim(Need{Class: Caller, Tenants: []string{fmt.Sprint(i)}}, nil)
+		}
+		line := &q.waiting[Caller]
+		full := len(line.named)
+		time.Sleep(time.Minute)
+		q.Close()
+		if left := len(line.named) + len(line.byLength) + line.rotation.len; full != q.cfg.MaxQueue || left > 0 {
+			t.Errorf("a full queue had %d lanes, and an empty one has %d", full, left)
+		}
+	})
+}
+
 func TestPermitIsLentToOneLoadAtATime(t *testing.T) {
 	q := newTestQueue(1)
 	outer := claims(q, 1, Caller)[0]
@@ -225,12 +262,13 @@ func TestNoOrderOfCallsPassesALimitOrStrandsAClaim(t *testing.T) {
 					t.Fatalf("seed %d: %+v", seed, q.Usage())
 				}
 			}
+			q.SetLimit(Limit{Permits: 1, After: 1})
 			for progress := true; progress; {
 				before := fmt.Sprint(q.Usage(), len(live))
 				live = slices.DeleteFunc(live, advance)
 				progress = fmt.Sprint(q.Usage(), len(live)) != before
 			}
-			if u := q.Usage(); len(live) > 0 || u.Running+u.Queued > 0 || q.turns != [Classes]int{} || len(q.borrowers) > 0 {
+			if u := q.Usage(); len(live) > 0 || u.Running+u.Queued+q.runningBatch > 0 || q.turns != [Classes]int{} || len(q.borrowers) > 0 {
 				t.Fatalf("seed %d: %d claims are stranded: %+v, turns %v", seed, len(live), u, q.turns)
 			}
 		})
@@ -249,7 +287,7 @@ func advance(c *Claim) (ended bool) {
 }
 
 func stepAtRandom(random *rand.Rand, q *Queue, live []*Claim) []*Claim {
-	need := Need{Class: Class(random.IntN(Classes))}
+	need := Need{Class: Class(random.IntN(Classes)), Tenants: []string{"", "a", "b", "c"}[random.IntN(3):][:random.IntN(3)]}
 	if len(live) == 0 {
 		return append(live, q.Claim(need, nil))
 	}
@@ -257,7 +295,7 @@ func stepAtRandom(random *rand.Rand, q *Queue, live []*Claim) []*Claim {
 		need.Loans = []*Loan{{lender: lender.Permit()}}
 	}
 	i := random.IntN(len(live))
-	switch c := live[i]; random.IntN(10) {
+	switch c := live[i]; random.IntN(12) {
 	case 0, 1, 2:
 		return append(live, q.Claim(need, nil))
 	case 3:
@@ -272,6 +310,14 @@ func stepAtRandom(random *rand.Rand, q *Queue, live []*Claim) []*Claim {
 		q.NoteLeaseTime(time.Duration(random.IntN(20)) * time.Millisecond)
 		time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
 	case 7:
+		limit := random.IntN(4)
+		q.SetLimit(Limit{Permits: limit, After: limit})
+		q.Withdraw(limit)
+	case 8:
+		for _, loan := range c.need.Loans {
+			loan.End()
+		}
+	case 9:
 		c.Cancel()
 		return slices.Delete(live, i, i+1)
 	default:
