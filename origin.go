@@ -13,6 +13,7 @@ import (
 
 	"github.com/levee/levee/internal/fleet"
 	"github.com/levee/levee/internal/origin"
+	"github.com/levee/levee/internal/sqlpool"
 )
 
 // OriginConfig sets up an [Origin].
@@ -90,6 +91,7 @@ type Origin struct {
 	cfg    OriginConfig
 	runner *origin.Origin
 	member *fleet.Member // nil without FleetMaxLoads
+	pools  *sqlpool.Set
 	scans  chan struct{} // holds a token while a filter's scan runs
 	closed atomic.Bool
 	close  func()
@@ -111,11 +113,12 @@ func NewOrigin(cfg OriginConfig) (*Origin, error) {
 	if cfg.FleetMaxLoads > 0 {
 		limits.Limit, limits.InFleet = 0, true // until the ledger grants some
 	}
+	o.pools = sqlpool.NewSet(limits.Limit)
 	o.runner = origin.New(origin.Config{
 		QueueConfig: limits, Timeout: cfg.Timeout, BreakAt: cfg.BreakAt, BreakFor: cfg.BreakFor, IsFailure: cfg.IsFailure, Log: cfg.Logger,
 	})
 	if cfg.FleetMaxLoads > 0 {
-		o.member = o.fleet().Join(o.runner.Queue(), mostPermits, nil)
+		o.member = o.fleet().Join(o.runner.Queue(), mostPermits, o.pools)
 	}
 	return o, nil
 }
@@ -211,6 +214,7 @@ func (o *Origin) shutDown() {
 	case <-o.runner.Queue().Close():
 	case <-time.After(loadersOnClose):
 	}
+	o.pools.Close() // before the permits go to other processes
 	if o.member != nil {
 		o.member.Leave()
 	}
