@@ -8,8 +8,11 @@ import (
 	"github.com/levee/levee"
 )
 
-// permitPatience outlasts the time for which a crashed process keeps its share.
-const permitPatience = 20 * time.Second
+const (
+	// permitPatience outlasts the time for which a crashed process keeps its seat.
+	permitPatience = 20 * time.Second
+	askEvery       = 20 * time.Millisecond
+)
 
 // prepared is what a database said of one query.
 type prepared struct {
@@ -22,7 +25,6 @@ type prepared struct {
 func (d *database) prepare(ctx context.Context, query string) (prepared, error) {
 	result := make(chan prepared, 1) // Do may return before its function does
 	try := func(ctx context.Context) error {
-		d.fit(0)
 		conn, err := d.loads.Conn(ctx)
 		if err != nil {
 			return err
@@ -34,8 +36,8 @@ func (d *database) prepare(ctx context.Context, query string) (prepared, error) 
 	}
 	deadline := time.Now().Add(permitPatience)
 	err := d.origin.Do(ctx, try)
-	for errors.Is(err, levee.ErrOverloaded) && time.Now().Before(deadline) { // a newcomer has no share at first
-		time.Sleep(fitEvery)
+	for errors.Is(err, levee.ErrOverloaded) && time.Now().Before(deadline) { // a newcomer has no permit at first
+		time.Sleep(askEvery)
 		err = d.origin.Do(ctx, try)
 	}
 	if err != nil {

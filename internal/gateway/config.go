@@ -109,6 +109,7 @@ func (c *config) readOrigin(name string, s setting) {
 		"url":             address(&o.url),
 		"max_loads":       integer(&o.MaxLoads),
 		"fleet_max_loads": integer(&o.FleetMaxLoads),
+		"strict":          boolean(&o.Strict),
 		"rate":            number(&o.Rate),
 		"max_queue":       integer(&o.MaxQueue),
 		"max_wait":        duration(&o.MaxWait),

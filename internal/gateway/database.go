@@ -6,7 +6,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/levee/levee"
@@ -16,11 +15,8 @@ const (
 	defaultTimeout = 10 * time.Second // the library's
 	// serverGrace is how long after the timeout a server may take to stop a statement.
 	serverGrace = 2 * time.Second
-	// fitEvery is well under the 100 ms after which a process that has given up
-	// permits normally tells the fleet so.
-	fitEvery = 20 * time.Millisecond
-	// hangUp is the time that a server gets to notice a closed connection, which
-	// counts against its limit until then.
+	// hangUp is the time that a server gets to notice a connection that is closed for a scan,
+	// which counts against its limit until then. Scans are rare, so it can be generous.
 	hangUp = 50 * time.Millisecond
 	// idleFor is shorter than the time after which servers and firewalls drop a connection.
 	idleFor = time.Minute
@@ -29,8 +25,8 @@ const (
 // A database is an origin with its connections.
 //
 // A server counts connections, not queries. So the connections of a process, idle
-// ones included, follow its permits: fit shrinks the pool when the share shrinks, and
-// a load keeps its permit until its statement has ended on the server.
+// ones included, follow its permits: the origin limits the pool, and a load keeps its
+// permit until its statement has ended on the server.
 type database struct {
 	origin  *levee.Origin
 	dialect dialect
@@ -38,15 +34,11 @@ type database struct {
 	loads   *sql.DB
 	scans   *sql.DB // without the timeout, and connected only during a scan
 	inFleet bool
-
-	mu       sync.Mutex
-	size     int // of loads, as last set
-	scanning int // the process's own permits that scans hold
 }
 
 // openDatabase reports its errors to src, and returns nil then. It makes no connection.
 func openDatabase(cfg *originConfig, dir string, src *source) *database {
-	d := &database{inFleet: cfg.FleetMaxLoads > 0, size: -1}
+	d := &database{inFleet: cfg.FleetMaxLoads > 0}
 	if cfg.Timeout != levee.Off && cfg.Timeout != levee.Forever {
 		d.timeout = cmp.Or(cfg.Timeout, defaultTimeout)
 	}
@@ -70,7 +62,7 @@ func openDatabase(cfg *originConfig, dir string, src *source) *database {
 	}
 	d.loads.SetConnMaxIdleTime(idleFor)
 	d.scans.SetMaxIdleConns(0)
-	d.fit(0)
+	d.origin.LimitPool(d.loads)
 	return d
 }
 
@@ -82,48 +74,12 @@ func (d *database) close() {
 		}
 	}
 	if d.origin != nil {
-		if d.inFleet {
-			time.Sleep(hangUp)
-		}
 		_ = d.origin.Close()
-	}
-}
-
-// fit sizes the pool to the permits that loads may hold, after scans more have gone to scans.
-func (d *database) fit(scans int) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.scanning += scans
-	size := max(d.origin.Stats().Limit-d.scanning, 0)
-	if size == d.size {
-		return
-	}
-	d.loads.SetMaxOpenConns(max(size, 1)) // zero would lift the limit
-	if stats := d.loads.Stats(); stats.OpenConnections > size {
-		// database/sql closes a busy connection over the limit when it comes back, but
-		// weighs the idle ones against the limit as if none were busy.
-		d.loads.SetMaxIdleConns(max(size-stats.InUse, 0))
-	}
-	d.loads.SetMaxIdleConns(size)
-	d.size = size
-}
-
-// followShare keeps the pool fitted while no load runs, until ctx ends.
-func (d *database) followShare(ctx context.Context) {
-	for tick := time.Tick(fitEvery); d.inFleet; {
-		select {
-		case <-tick:
-			d.fit(0)
-		case <-ctx.Done():
-			return
-		}
 	}
 }
 
 // load runs a cache's query, and returns the body of the answer.
 func (d *database) load(ctx context.Context, query string, args []any, many bool) ([]byte, error) {
-	d.fit(0)
-	defer d.fit(0)
 	conn, err := d.loads.Conn(ctx)
 	if err != nil {
 		return nil, err
@@ -147,15 +103,21 @@ func (d *database) load(ctx context.Context, query string, args []any, many bool
 	return body, d.dialect.explain(err)
 }
 
+// makeRoom frees a connection for a scan that has one of the process's own permits. The pool
+// opens a connection only when none is idle, so the other permits cannot fill it up again.
+func (d *database) makeRoom() {
+	if limit := d.origin.Stats().Limit; d.loads.Stats().OpenConnections >= limit {
+		d.loads.SetMaxIdleConns(0)
+		d.loads.SetMaxIdleConns(limit)
+		time.Sleep(hangUp)
+	}
+}
+
 // scan visits the keys that a filter's query lists.
 func (d *database) scan(ctx context.Context, query string, visit func(key string)) error {
-	own := 1
-	if d.inFleet {
-		own = 0 // the scan is a member of the fleet, so the shares have made room
+	if !d.inFleet { // in a fleet the scan is a member, for which the pools have made room
+		d.makeRoom()
 	}
-	d.fit(own)
-	defer d.fit(-own)
-	time.Sleep(hangUp)
 	defer time.Sleep(hangUp)
 
 	rows, err := d.scans.QueryContext(ctx, query)

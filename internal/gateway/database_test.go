@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/levee/levee/internal/drill/orders"
 	"github.com/levee/levee/internal/scratch"
@@ -74,7 +75,8 @@ func TestRealServers(t *testing.T) {
 				"mistakes are found at start":       s.testMistakes,
 				"the server stops slow loads only":  s.testTimeout,
 				"a scan is not cut off halfway":     s.testAbandonedScan,
-				"pools follow the fleet's shares":   s.testFleet,
+				"pools follow the fleet's permits":  s.testFleet,
+				"a scan gets room in a full pool":   s.testScanInFullPool,
 				"a query cannot write to its table": s.testReadOnly,
 			} {
 				eventually(t, "the account has no connection", func() bool { return s.connected(t, admin.DB) == 0 })
@@ -151,6 +153,24 @@ func (s server) testAbandonedScan(t *testing.T, _ *sql.DB, vars env) {
 	}
 }
 
+func (s server) testScanInFullPool(t *testing.T, admin *sql.DB, vars env) {
+	g := start(t, oneCache("SELECT id FROM kinds WHERE id = "+s.key, fmt.Sprint("max_loads: ", testserver.MaxConnections), ""), vars)
+	d := g.databases["db"]
+	var conns []*sql.Conn
+	for range testserver.MaxConnections {
+		conn, err := d.loads.Conn(t.Context())
+		must(t, err)
+		conns = append(conns, conn)
+	}
+	for _, conn := range conns {
+		must(t, conn.Close())
+	}
+	if n := s.connected(t, admin); n != testserver.MaxConnections {
+		t.Fatalf("the pool keeps %d connections", n)
+	}
+	must(t, d.scan(t.Context(), "SELECT id FROM kinds", func(string) {}))
+}
+
 // testFleet has a budget of all the connections that the account may hold, so one
 // too many is a failed load or scan.
 func (s server) testFleet(t *testing.T, admin *sql.DB, vars env) {
@@ -186,6 +206,30 @@ func (s server) testFleet(t *testing.T, admin *sql.DB, vars env) {
 	flood(first, second)
 	if filter := second.caches["f"].Stats().Filter; filter.FailedScans != 0 {
 		t.Errorf("%+v", filter)
+	}
+}
+
+func TestAnOverrideRaisesThePoolUnlessMaxLoadsIsSet(t *testing.T) {
+	t.Parallel()
+	_, vars := users(t)
+	vars["REDIS"] = testserver.Redis(t).URL()
+	open := func(settings string) *database {
+		yaml := oneCache("SELECT name FROM users WHERE code = ?", "fleet_max_loads: 2\n    "+settings, "")
+		return start(t, yaml+"redis:\n  url: ${REDIS}\n  timeout: 5s\n", vars).databases["db"]
+	}
+	free, capped := open(""), open("max_loads: 2")
+	must(t, free.origin.Override(t.Context(), 12, time.Hour))
+	eventually(t, "the pools have grown", func() bool {
+		return free.loads.Stats().MaxOpenConnections == 6 && capped.loads.Stats().MaxOpenConnections == 2
+	})
+}
+
+func TestStrictReachesTheOrigin(t *testing.T) {
+	cfg, err := parseConfig("levee.yaml", []byte(oneCache("SELECT ?", "strict: true", "")), env{"DB": "sqlite:db"}.lookup)
+	must(t, err)
+	must(t, cfg.src.err())
+	if !cfg.origins[0].Strict {
+		t.Error("the origin is not strict")
 	}
 }
 

@@ -38,7 +38,7 @@ func open(ctx context.Context, cfg *config, log *slog.Logger) (*gateway, error) 
 	g := &gateway{log: log, databases: map[string]*database{}, caches: map[string]*cache{}, stop: stop}
 	for _, step := range []func(){
 		func() { g.openStore(cfg) },
-		func() { g.openDatabases(background, cfg) },
+		func() { g.openDatabases(cfg) },
 		func() { g.openCaches(ctx, background, cfg) },
 	} {
 		if len(cfg.src.mistakes) == 0 {
@@ -71,12 +71,11 @@ func (g *gateway) openStore(cfg *config) {
 	}
 }
 
-func (g *gateway) openDatabases(background context.Context, cfg *config) {
+func (g *gateway) openDatabases(cfg *config) {
 	for _, o := range cfg.origins {
 		o.Store, o.Logger = g.store, g.log
 		if d := openDatabase(o, cfg.dir, cfg.src); d != nil {
 			g.databases[o.Name] = d
-			g.workers.Go(func() { d.followShare(background) })
 		}
 	}
 }
