@@ -6,6 +6,7 @@ import (
 	"errors"
 	"iter"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/levee/levee"
@@ -30,13 +31,14 @@ type product struct {
 // A catalogue is the products table behind its cache.
 type catalogue struct {
 	db     *sql.DB
+	scans  *sql.DB
 	origin *levee.Origin
 	cache  *levee.Cache[int64, product]
 	log    *slog.Logger
 }
 
-func newCatalogue(db *sql.DB, store *levee.Store, origin *levee.Origin, log *slog.Logger) (c *catalogue, err error) {
-	c = &catalogue{db: db, origin: origin, log: log}
+func newCatalogue(db, scans *sql.DB, store *levee.Store, origin *levee.Origin, log *slog.Logger) (c *catalogue, err error) {
+	c = &catalogue{db: db, scans: scans, origin: origin, log: log}
 	c.cache, err = levee.New(levee.Config[int64, product]{
 		Name: "products", Store: store, Origin: origin, Logger: log,
 		Version: "1", // change it when product changes
@@ -61,7 +63,7 @@ func (c *catalogue) load(ctx context.Context, id int64) (p product, err error) {
 // ids must yield every error: a scan that ended quietly would hide the other products.
 func (c *catalogue) ids(ctx context.Context) iter.Seq2[int64, error] {
 	return func(yield func(int64, error) bool) {
-		rows, err := c.db.QueryContext(ctx, "SELECT id FROM products")
+		rows, err := c.scans.QueryContext(ctx, "SELECT id FROM products")
 		if err != nil {
 			yield(0, err)
 			return
@@ -94,11 +96,13 @@ func (c *catalogue) write(ctx context.Context, id int64, statement string, args 
 	ctx = context.WithoutCancel(ctx)
 
 	// Writes share the pool with loads, so they share the budget too.
+	var began atomic.Bool // Do may return before its function does
 	err := c.origin.Do(ctx, func(ctx context.Context) error {
+		began.Store(true)
 		_, err := c.db.ExecContext(ctx, statement, args...)
 		return err
 	})
-	if errors.Is(err, levee.ErrOverloaded) {
+	if errors.Is(err, levee.ErrOverloaded) && !began.Load() {
 		return err // it never ran, and the cached copy is needed more than ever
 	}
 

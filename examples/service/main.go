@@ -54,7 +54,7 @@ func main() {
 }
 
 // run serves until ctx ends. The deferred calls then close each part before those
-// that it uses: the cache, the origin, the store and the pool.
+// that it uses: the cache, the origin, the store and the pools.
 func run(ctx context.Context, listener net.Listener, dsn, redisURL string, log *slog.Logger) (err error) {
 	defer listener.Close()
 	if dsn == "" || redisURL == "" {
@@ -65,12 +65,13 @@ func run(ctx context.Context, listener net.Listener, dsn, redisURL string, log *
 		return err
 	}
 	defer db.Close()
-	// A process on its own may use the whole budget. With a smaller pool, loads would
-	// hold permits while they wait for a connection. The budget does not count idle
-	// connections, so they are given back soon.
-	db.SetMaxOpenConns(budget)
-	db.SetMaxIdleConns(budget)
-	db.SetConnMaxIdleTime(time.Second)
+	// A filter's scan has a permit of its own, so it needs a connection of its own.
+	scans, err := sql.Open("mysql", dsn)
+	if err != nil {
+		return err
+	}
+	defer scans.Close()
+	scans.SetMaxIdleConns(0)
 	if _, err := db.ExecContext(ctx, schema); err != nil {
 		return fmt.Errorf("creating the table: %w", err)
 	}
@@ -89,8 +90,9 @@ func run(ctx context.Context, listener net.Listener, dsn, redisURL string, log *
 		return err
 	}
 	defer origin.Close()
+	origin.LimitPool(db) // the server counts idle connections too
 
-	products, err := newCatalogue(db, store, origin, log)
+	products, err := newCatalogue(db, scans, store, origin, log)
 	if err != nil {
 		return err
 	}
