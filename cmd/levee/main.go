@@ -1,5 +1,5 @@
 // Command levee reproduces cache failures and shows their cure, serves SQL queries
-// through the cache, and inspects and invalidates what a fleet has cached.
+// through the cache, inspects and invalidates what a fleet has cached, and steers its budget.
 package main
 
 import (

@@ -21,12 +21,14 @@ const (
 
 // operatorCommands are the commands that act on the Redis of a running fleet.
 func operatorCommands() []*cobra.Command {
-	return []*cobra.Command{inspectCommand(), invalidateCommand()}
+	return []*cobra.Command{inspectCommand(), invalidateCommand(), budgetCommand()}
 }
 
-// targetFlags adds the flags that say where a cache is, and returns what reads them.
-// A config file also gives the cache's replica lag.
-func targetFlags(cmd *cobra.Command) func(cache string) (_ operator.Target, lag time.Duration, _ error) {
+// targetFlags adds the flags that say where a fleet is, and returns what reads them. locate
+// finds a name in a config file, which also gives a cache's replica lag.
+func targetFlags(
+	cmd *cobra.Command, locate func(file, name string) (gateway.Location, error),
+) func(name string) (_ operator.Target, lag time.Duration, _ error) {
 	// The variable is not the flag's default, which --help would print.
 	url := cmd.Flags().String("redis", "", "the fleet's Redis, as a `URL` (default $"+redisVariable+")")
 	prefix := cmd.Flags().String("prefix", "levee", "the fleet's key `prefix`")
@@ -34,10 +36,10 @@ func targetFlags(cmd *cobra.Command) func(cache string) (_ operator.Target, lag 
 	cmd.MarkFlagsMutuallyExclusive("config", "redis")
 	cmd.MarkFlagsMutuallyExclusive("config", "prefix")
 
-	return func(cache string) (operator.Target, time.Duration, error) {
-		t := operator.Target{URL: *url, Prefix: cmp.Or(*prefix, "levee"), Cache: cache, Patience: operatorPatience}
+	return func(name string) (operator.Target, time.Duration, error) {
+		t := operator.Target{URL: *url, Prefix: cmp.Or(*prefix, "levee"), Patience: operatorPatience}
 		if cmd.Flags().Changed("config") {
-			at, err := gateway.Locate(*file, cache)
+			at, err := locate(*file, name)
 			t.URL, t.Prefix = at.RedisURL, at.Prefix
 			return t, at.ReplicaLag, err
 		}
@@ -65,7 +67,7 @@ func inspectCommand() *cobra.Command {
 			return nil
 		},
 	}
-	target := targetFlags(cmd)
+	target := targetFlags(cmd, gateway.Locate)
 	withValues := cmd.Flags().Bool("value", false, "also print the value of each version")
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -73,6 +75,7 @@ func inspectCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		t.Cache = args[0]
 		report, err := operator.Inspect(cmd.Context(), t, args[1], *withValues)
 		if err != nil {
 			return err
@@ -95,7 +98,7 @@ func invalidateCommand() *cobra.Command {
 		Example: `  levee invalidate order-total u42 u43 --redis redis://localhost:6379
   levee invalidate order-total --all`,
 	}
-	target := targetFlags(cmd)
+	target := targetFlags(cmd, gateway.Locate)
 	all := cmd.Flags().Bool("all", false, "clear every key of the cache")
 	lag := cmd.Flags().Duration("replica-lag", 0, "the cache's ReplicaLag, if it loads from a replica")
 	cmd.Args = func(_ *cobra.Command, args []string) error {
@@ -114,6 +117,7 @@ func invalidateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		t.Cache = args[0]
 		keys, what := args[1:], "every key"
 		if *all {
 			err = operator.InvalidateAll(cmd.Context(), t)

@@ -111,10 +111,13 @@ func safe(s string) string {
 	return s
 }
 
-// WriteJSON prints the report as one object. It escapes what encoding/json leaves
-// and a terminal would act on, such as C1 controls and changes of direction.
-func (r *Report) WriteJSON(w io.Writer) error {
-	text, err := json.MarshalIndent(r, "", "  ")
+// WriteJSON prints the report as one object.
+func (r *Report) WriteJSON(w io.Writer) error { return writeJSON(w, r) }
+
+// writeJSON escapes what encoding/json leaves and a terminal would act on, such as C1
+// controls and changes of direction.
+func writeJSON[T any](w io.Writer, value T) error {
+	text, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err
 	}

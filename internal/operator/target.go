@@ -1,5 +1,5 @@
-// Package operator is levee inspect and levee invalidate: what a person does by
-// hand to the Redis of a running fleet.
+// Package operator is levee inspect, levee invalidate and levee budget: what a person
+// does by hand to the Redis of a running fleet.
 package operator
 
 import (
@@ -17,11 +17,12 @@ import (
 	"github.com/levee/levee/internal/wire"
 )
 
-// A Target is one cache in one Redis.
+// A Target is one cache, or one origin, in one Redis.
 type Target struct {
 	URL    string // as for levee.OpenStore
 	Prefix string
 	Cache  string
+	Origin string
 	// Patience bounds each wait for Redis.
 	Patience time.Duration
 }
@@ -31,8 +32,10 @@ func (t Target) names() wire.Cache { return wire.Names{Prefix: t.Prefix}.Cache(t
 // connect checks the arguments, and returns a client. Its errors quote no part of a password.
 func (t Target) connect(ids ...string) (redis.UniversalClient, error) {
 	// Messages and reports quote the name.
-	if strings.Contains(t.Cache, "://") && secreturl.HasPassword(t.Cache) {
-		return nil, errors.New("the cache's name is a URL; give that with --redis")
+	for kind, name := range map[string]string{"cache": t.Cache, "origin": t.Origin} {
+		if strings.Contains(name, "://") && secreturl.HasPassword(name) {
+			return nil, fmt.Errorf("the %s's name is a URL; give that with --redis", kind)
+		}
 	}
 	for i, id := range ids {
 		if len(id) > keys.MaxLen {
