@@ -9,13 +9,16 @@
 -- up, which is the most of its parts that are ever on shift together, and `free` is the
 -- size of what is left of them. head.seats holds every part that is a member's seat,
 -- head.away those whose members may be on the rota now, and head.late those of the silent.
+--
+-- A node's parent is found without floor, because the Lua of the embedded Redis overwrites
+-- local variables when a call's result is assigned to a function's last parameter.
 
 local WHOLE = 2 ^ 20 -- the size of a permit, so that sizes are integers
 
 local function depthOf(node)
   local depth = 0
   while node > 1 do
-    node, depth = floor(node / 2), depth + 1
+    node, depth = (node - node % 2) / 2, depth + 1
   end
   return depth
 end
@@ -26,7 +29,7 @@ end
 
 local function contains(node, other)
   while other > node do
-    other = floor(other / 2)
+    other = (other - other % 2) / 2
   end
   return other == node
 end
@@ -55,7 +58,7 @@ end
 local function takePart(pool, node)
   while node > 1 and not isFree(pool, node) do
     addFree(pool, buddyOf(node), 1)
-    node = floor(node / 2)
+    node = (node - node % 2) / 2
   end
   if node > 1 then
     addFree(pool, node, -1)
@@ -67,7 +70,7 @@ end
 local function givePart(pool, node)
   while node > 1 and isFree(pool, buddyOf(node)) do
     addFree(pool, buddyOf(node), -1)
-    node = floor(node / 2)
+    node = (node - node % 2) / 2
   end
   if node > 1 then
     addFree(pool, node, 1)
