@@ -62,10 +62,14 @@ func Run(ctx context.Context, opts Options, observer Observer) (err error) {
 func (s *stage) compare(ctx context.Context, sc *scenario) (Result, error) {
 	result := Result{
 		Scenario: sc.name,
-		Story:    sc.story(s.opts.Shape, s.tablesOf(sc).limited),
+		Story:    sc.story(s.opts.shapeOf(sc), s.tablesOf(sc).limited),
 		Fault:    sc.fault(s.opts.Shape),
 		Budget:   s.opts.Budget,
 		Limited:  s.opts.DBURL == "",
+	}
+	if sc.crowded && !s.opts.fitsCrowd() {
+		s.observer.Note(fmt.Sprintf("Scenario %s is left out: it needs a budget below %d.", sc.name, maxProcs))
+		return result, nil
 	}
 	var trials []samples
 	for _, st := range s.opts.strategies(sc) {

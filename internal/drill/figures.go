@@ -1,6 +1,11 @@
 package drill
 
-import "slices"
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+)
 
 // A figure adds to a row what only some scenarios show.
 type figure func(*Row, recording)
@@ -46,4 +51,38 @@ func startupCost(row *Row, rec recording) {
 		all = span{min(all.From, l.From), max(all.To, l.To)}
 	}
 	row.StartupLoads, row.StartupTime = new(len(rec.startup)), new(milliseconds(all.To-all.From))
+}
+
+// loneProcess shows how much of the budget a crowd's one busy process got: its most loads at
+// once, and their average as a percentage of the budget. The average is over the time in which
+// the process had a read to answer, so it includes the wait for permits and not the idle time.
+// The loads of reads that failed are left out, as the database may have refused them.
+func loneProcess(row *Row, rec recording) {
+	var loads, reads []span
+	var loading time.Duration
+	answered := map[string]bool{}
+	for _, r := range rec.Requests {
+		if r.From < crowdAllBusyAt {
+			reads, answered[r.Key] = append(reads, r.span), r.Error == ""
+		}
+	}
+	for _, l := range rec.Loads {
+		if answered[l.Key] {
+			loads, loading = append(loads, l.span), loading+l.To-l.From
+		}
+	}
+	available := max(covered(reads)*time.Duration(rec.budget), 1)
+	row.LonePeakLoads = new(peak(loads))
+	row.LoneBudgetUsed = new(int(math.Round(100 * float64(loading) / float64(available))))
+}
+
+// covered is the time that is within at least one of the spans. It sorts them.
+func covered(spans []span) (total time.Duration) {
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.From, b.From) })
+	var end time.Duration
+	for _, s := range spans {
+		total += max(s.To-max(s.From, end), 0)
+		end = max(end, s.To)
+	}
+	return total
 }

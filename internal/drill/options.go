@@ -67,6 +67,9 @@ func (o Options) validate() error {
 	if err := o.checkSlow(); err != nil {
 		return err
 	}
+	if slices.Contains(o.Scenarios, crowd.name) && !o.fitsCrowd() {
+		return fmt.Errorf("--budget is %d, and must be below %d for crowd, which needs more processes than that", o.Budget, maxProcs)
+	}
 	if err := checkNames("scenario", o.Scenarios, ScenarioNames()); err != nil {
 		return err
 	}
@@ -81,6 +84,9 @@ func (o Options) validate() error {
 	}
 	return nil
 }
+
+// fitsCrowd reports whether the drill may start more processes than the budget.
+func (o Options) fitsCrowd() bool { return o.Budget < maxProcs }
 
 func (o Options) checkSlow() error {
 	if o.Slow == nil {

@@ -109,6 +109,8 @@ func (row Row) Cells() (cells []Cell) {
 	count("hidden rows", row.HiddenRows)
 	count("start-up loads", row.StartupLoads)
 	millis("start-up ms", row.StartupTime)
+	count("lone peak", row.LonePeakLoads)
+	count("lone % of budget", row.LoneBudgetUsed)
 	return cells
 }
 

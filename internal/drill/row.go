@@ -27,6 +27,9 @@ type Row struct {
 	StartupLoads *int     `json:"startup_loads,omitempty"`
 	StartupTime  *float64 `json:"startup_ms,omitempty"`
 
+	LonePeakLoads  *int `json:"lone_peak_loads,omitempty"`
+	LoneBudgetUsed *int `json:"lone_budget_percent,omitempty"`
+
 	Fault     string  `json:"fault,omitempty"`
 	RoundTrip float64 `json:"round_trip_ms,omitempty"`
 

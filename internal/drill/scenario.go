@@ -10,7 +10,7 @@ import (
 )
 
 // scenarios are in the order in which they are played. Each has its own file.
-var scenarios = []*scenario{&stampede, &penetration, &avalanche, &outage, &race, &coldStart}
+var scenarios = []*scenario{&stampede, &penetration, &avalanche, &outage, &race, &coldStart, &crowd}
 
 // A scenario is one way in which a cache fails. Only play is measured.
 type scenario struct {
@@ -27,6 +27,12 @@ type scenario struct {
 	// pooled has loads wait for a connection instead of being refused one. It is for
 	// comparing counts of loads, which refusals would cut short by opening breakers.
 	pooled bool
+
+	// crowded gives the scenario more processes than the budget, whatever Shape.Procs is.
+	crowded bool
+
+	// hold is how long a load keeps its connection after the query, as a slow query would.
+	hold time.Duration
 
 	// history, if set, is run like prepare, by an earlier fleet that has the same
 	// keys in Redis and has ended before the measured one starts.
@@ -51,6 +57,15 @@ func (sc *scenario) steps(earlier bool) []step {
 		return sc.history
 	}
 	return sc.prepare
+}
+
+// shapeOf is the shape in which the scenario is played.
+func (o Options) shapeOf(sc *scenario) Shape {
+	shape := o.Shape
+	if sc.crowded {
+		shape.Procs = crowdSize(shape)
+	}
+	return shape
 }
 
 // A span is a stretch of time, counted from the start of play.

@@ -55,15 +55,21 @@ func (s *stage) open(ctx context.Context) error {
 	}
 	s.observer.Note("Redis:    " + redisNote)
 	s.observer.Note("Database: " + databaseNote)
-	s.observer.Note(fmt.Sprintf("Load:     SUM(price) over %d orders, from %d processes; levee's budget is %d",
-		s.opts.Rows, s.opts.Procs, s.opts.Budget))
+	s.observer.Note(s.loadNote())
 	if !s.opts.Real && (s.opts.RedisURL == "" || s.opts.DBURL == "") {
 		s.observer.Note("Embedded parts only stand in for servers. Add --real to start real ones.")
 	}
-	if s.opts.Procs > s.opts.Budget {
-		s.observer.Note("There are more processes than the budget, and levee lets each run one load.")
-	}
 	return nil
+}
+
+// loadNote describes what the scenarios have in common. A crowd has a table and a fleet of
+// its own, which its story gives.
+func (s *stage) loadNote() string {
+	if slices.Equal(s.opts.scenarios(), []*scenario{&crowd}) {
+		return fmt.Sprintf("Load:     SUM(price) on an index, slowed to %v; levee's budget is %d", crowdHold, s.opts.Budget)
+	}
+	return fmt.Sprintf("Load:     SUM(price) over %d orders, from %d processes; levee's budget is %d",
+		s.opts.Rows, s.opts.Procs, s.opts.Budget)
 }
 
 func (s *stage) openZooKeeper(ctx context.Context) error {

@@ -17,8 +17,8 @@ type leveeConfig = levee.Config[string, orders.Cents]
 // A setting turns a protection on or off.
 type setting func(context.Context, *worker, *leveeConfig) error
 
-// sharesSettle is how long a new fleet takes to hand out its whole budget.
-const sharesSettle = 2 * time.Second
+// seatsSettle is how long a new fleet takes to hand out its whole budget.
+const seatsSettle = 2 * time.Second
 
 const warmUpLimit = 8 * time.Second
 
@@ -70,17 +70,18 @@ func warmHotKeys(ctx context.Context, c leveeCache) error {
 	return err
 }
 
-// fleetBudget waits for the worker's share, since a drill is about a fleet that is already running.
+// fleetBudget waits until the whole fleet has joined, since a drill is about one that is already
+// running. It does not wait for a permit, which an idle process may not have.
 func fleetBudget(ctx context.Context, w *worker, cfg *leveeConfig) (err error) {
 	cfg.Origin, err = levee.NewOrigin(levee.OriginConfig{Name: "orders", FleetMaxLoads: w.Budget, Store: cfg.Store, Logger: quiet})
 	if err != nil {
 		return err
 	}
-	w.share = func() int { return cfg.Origin.Stats().Limit }
-	sleep(ctx, sharesSettle)
+	cfg.Origin.LimitPool(w.reader.DB)
+	sleep(ctx, seatsSettle)
 	return retry(ctx, func() error {
-		if stats := cfg.Origin.Stats(); stats.Processes != w.Procs || stats.Limit == 0 {
-			return fmt.Errorf("the budget is shared by %d of %d processes, and this one has %d", stats.Processes, w.Procs, stats.Limit)
+		if joined := cfg.Origin.Stats().Processes; joined != w.Procs {
+			return fmt.Errorf("the budget is shared by %d of %d processes", joined, w.Procs)
 		}
 		return nil
 	})

@@ -17,6 +17,7 @@ const cueTime = 100 * time.Millisecond
 // A recording is all that a fleet did in one trial.
 type recording struct {
 	samples
+	budget  int
 	startup []load                    // while the strategy was opened
 	served  []map[string]orders.Cents // by each worker in the audit
 }
@@ -54,6 +55,7 @@ func (s *stage) try(ctx context.Context, sc *scenario, st strategy) (Row, sample
 
 func (s *stage) record(ctx context.Context, sc *scenario, st strategy) (rec recording, err error) {
 	b := s.brief(sc, st)
+	rec.budget = b.Budget
 	var fault redisFault
 	if sc.redisDown != nil {
 		if fault, err = s.redisFault(&b.Redis); err != nil {
@@ -66,7 +68,7 @@ func (s *stage) record(ctx context.Context, sc *scenario, st strategy) (rec reco
 			return rec, fmt.Errorf("the earlier fleet: %w", err)
 		}
 	}
-	f, err := startFleet(s.opts.Worker, s.opts.Procs)
+	f, err := startFleet(s.opts.Worker, b.Procs)
 	if err != nil {
 		return rec, err
 	}
@@ -82,7 +84,7 @@ func (s *stage) record(ctx context.Context, sc *scenario, st strategy) (rec reco
 }
 
 func (s *stage) runHistory(ctx context.Context, sc *scenario, b brief) error {
-	f, err := startFleet(s.opts.Worker, s.opts.Procs)
+	f, err := startFleet(s.opts.Worker, b.Procs)
 	if err != nil {
 		return err
 	}
@@ -94,7 +96,7 @@ func (s *stage) runHistory(ctx context.Context, sc *scenario, b brief) error {
 
 func (s *stage) brief(sc *scenario, st strategy) brief {
 	return brief{
-		Shape:      s.opts.Shape,
+		Shape:      s.opts.shapeOf(sc),
 		Scenario:   sc.name,
 		Strategy:   st.name,
 		Prefix:     fmt.Sprintf("%s-%s-%s", s.prefix, sc.name, st.name),

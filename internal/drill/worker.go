@@ -31,10 +31,10 @@ type worker struct {
 	truth    map[string]orders.Cents
 	redis    *redis.Client
 	reader   *orders.Client
+	scanner  *orders.Client // apart from reader, as a scan's permit is not one of its process's
 	writer   *orders.Client
 	cache    cache
 
-	share    func() int   // how many of the database's connections are this process's
 	stall    atomic.Int64 // how long a load sleeps after its query, as a time.Duration
 	recorder recorder
 
@@ -50,34 +50,43 @@ func (w *worker) open(ctx context.Context, b brief) error {
 		st = leaseOnly // so that every strategy inherits the same, and no share of the budget is left taken
 	}
 	w.brief, w.scenario, w.truth = b, sc, b.Table.Totals()
-	w.share = func() int { return w.Budget / w.Procs }
 	if w.redis, err = b.Redis.connect(); err != nil {
 		return err
 	}
 	if w.reader, err = b.Table.Open(); err != nil {
 		return err
 	}
+	if w.scanner, err = b.Table.Open(); err != nil {
+		return err
+	}
+	w.scanner.SetMaxIdleConns(0)
 	if w.writer, err = b.AdminTable.Open(); err != nil {
 		return err
 	}
 	w.writer.SetMaxIdleConns(0) // on the user's own server it is the readers' account
+	w.sizePool()
 	w.cache, err = st.open(ctx, w)
 	return err
 }
 
-// load is the database call behind every strategy.
+// sizePool sets up the pool of a process that has no budget to follow.
 //
 // Unless the scenario is pooled, the pool has no upper limit, which is database/sql's
 // default: it is the strategy that must protect the database. Idle connections count against the
-// server's limit, so the pool keeps no more than its share of them. Nor does it
+// server's limit, so the pool keeps no more than an even share of them. Nor does it
 // keep fewer, as the server would count a closed one for a moment longer.
-func (w *worker) load(ctx context.Context, user string) (orders.Cents, error) {
+func (w *worker) sizePool() {
+	share := w.Budget / w.Procs
 	if w.scenario.pooled {
-		w.reader.SetMaxOpenConns(max(w.share(), 1))
+		w.reader.SetMaxOpenConns(max(share, 1))
 	}
-	w.reader.SetMaxIdleConns(w.share())
+	w.reader.SetMaxIdleConns(share)
+}
+
+// load is the database call behind every strategy.
+func (w *worker) load(ctx context.Context, user string) (orders.Cents, error) {
 	ended := w.recorder.beginLoad(user)
-	total, err := w.reader.Total(ctx, user)
+	total, err := w.reader.Total(ctx, user, w.scenario.hold)
 	ended()
 	if stall := time.Duration(w.stall.Load()); stall > 0 {
 		sleep(ctx, stall)
@@ -89,7 +98,7 @@ func (w *worker) load(ctx context.Context, user string) (orders.Cents, error) {
 func (w *worker) scan(ctx context.Context) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		defer w.recorder.beginLoad("")()
-		w.reader.UserCodes(ctx)(yield)
+		w.scanner.UserCodes(ctx)(yield)
 	}
 }
 

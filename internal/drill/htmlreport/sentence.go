@@ -32,6 +32,9 @@ func outcome(row drill.Row, r drill.Result) string {
 	if n := row.Waited; n != nil && *n > 0 {
 		parts = append(parts, "up to "+count(*n, "read")+" waited for a load")
 	}
+	if n := row.LonePeakLoads; n != nil {
+		parts = append(parts, fmt.Sprintf("the one busy process ran up to %s at once", count(*n, "load")))
+	}
 	return fmt.Sprintf("“%s” %s", row.Strategy, list(parts))
 }
 

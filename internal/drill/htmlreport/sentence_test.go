@@ -36,6 +36,10 @@ func TestSentenceAndVerdictFollowTheFigures(t *testing.T) {
 			rows: []drill.Row{{Strategy: "a", OriginLoads: 9, PeakLoads: 7, Waited: new(8)}}, ownDatabase: true, firstRow: "over the budget",
 			want: "“a” made 9 loads (7 at once, over the budget of 5), no request failed and up to 8 reads waited for a load.",
 		},
+		{
+			rows: []drill.Row{{Strategy: "a", LonePeakLoads: new(4)}}, firstRow: "no errors",
+			want: "“a” made 0 loads, no request failed and the one busy process ran up to 4 loads at once.",
+		},
 	} {
 		result := drill.Result{Rows: c.rows, Budget: 5, Limited: !c.ownDatabase}
 		equal(t, "sentence", sentence(result), c.want)

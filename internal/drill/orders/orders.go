@@ -123,9 +123,17 @@ func toCents(amount float64) Cents { return Cents(math.Round(amount * 100)) }
 
 // Total sums what a user has spent, which without an index scans the whole table.
 // For a user without orders it returns sql.ErrNoRows.
-func (c *Client) Total(ctx context.Context, user string) (Cents, error) {
+// It keeps the connection for hold longer, as a slow query would.
+func (c *Client) Total(ctx context.Context, user string, hold time.Duration) (Cents, error) {
+	row := c.QueryRowContext(ctx, c.sql("SELECT SUM(price) FROM {table} WHERE user_code = ?"), user)
+	if hold > 0 && row.Err() == nil {
+		select { // the row has the connection until it is scanned
+		case <-time.After(hold):
+		case <-ctx.Done():
+		}
+	}
 	var total sql.Null[float64]
-	err := c.QueryRowContext(ctx, c.sql("SELECT SUM(price) FROM {table} WHERE user_code = ?"), user).Scan(&total)
+	err := row.Scan(&total)
 	if err == nil && !total.Valid {
 		err = sql.ErrNoRows
 	}

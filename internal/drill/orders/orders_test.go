@@ -69,7 +69,7 @@ func testDatabase(t *testing.T, adminSource, appSource orders.Source, refusal st
 
 	t.Run("totals follow an added order and a reset", func(t *testing.T) {
 		must(t, admin.Add(ctx, 0, "u7", 105))
-		if got, err := app.Total(ctx, "u7"); got != want["u7"]+105 || err != nil {
+		if got, err := app.Total(ctx, "u7", 0); got != want["u7"]+105 || err != nil {
 			t.Errorf("total = %v, %v; want %v", got, err, want["u7"]+105)
 		}
 		must(t, admin.Reset(ctx))
@@ -79,7 +79,7 @@ func testDatabase(t *testing.T, adminSource, appSource orders.Source, refusal st
 	})
 	t.Run("a user without orders is not found", func(t *testing.T) {
 		for _, user := range []string{"u2000", "u1' OR '1'='1", "?"} {
-			if _, err := app.Total(ctx, user); !errors.Is(err, sql.ErrNoRows) {
+			if _, err := app.Total(ctx, user, 0); !errors.Is(err, sql.ErrNoRows) {
 				t.Errorf("Total(%q): %v", user, err)
 			}
 		}
