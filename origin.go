@@ -44,9 +44,10 @@ type OriginConfig struct {
 	// its permit until it returns.
 	Timeout time.Duration
 	// BreakAt is the share of recent loads that must fail to open the breaker: of the
-	// last 64, and at least 10. The default is 0.5.
+	// last 64, and at least 10, or fewer if they hang. Each cache is judged by its own loads,
+	// and so is Do. A key that keeps failing is stopped alone. The default is 0.5.
 	BreakAt float64
-	// BreakFor is how long the breaker stays open before one load probes the origin.
+	// BreakFor is how long the breaker stays open before one load probes what it has stopped.
 	// The default is 2 s.
 	BreakFor time.Duration
 	// IsFailure says which errors the breaker counts. The default is all. It is not
@@ -139,8 +140,8 @@ func (o *Origin) Name() string { return o.cfg.Name }
 //
 // Do returns when ctx ends even if fn does not, so after an error fn may still be
 // running. A panic in fn is returned as an error. If fn runs on a permit that was borrowed
-// from another process and Redis is lost, its context is cancelled, and Do returns
-// [ErrOverloaded] unless fn succeeds.
+// from another process and Redis is lost, its context is cancelled, as at its Timeout.
+// Do returns [ErrOverloaded] of its own only if it has not called fn.
 func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -232,7 +233,8 @@ type OriginStats struct {
 	// FleetLimit is the override or else the lowest FleetMaxLoads in the fleet, and Processes
 	// how many share it, as last seen. Both are zero without FleetMaxLoads.
 	FleetLimit, Processes int
-	// BreakerOpen is whether loads are now refused, bar a probe.
+	// BreakerOpen is whether loads of any cache, or calls of Do, are now refused, bar a
+	// probe. It stays false while the breaker stops only a key that keeps failing.
 	BreakerOpen bool
 
 	// Loads counts the loader calls and calls of Do that have started.

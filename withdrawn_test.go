@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/origin"
 	"github.com/levee/levee/internal/testserver"
 )
@@ -20,7 +21,7 @@ func withdrawable(t *testing.T, permits int) (*levee.Origin, *origin.Queue) {
 
 // leavePermits sets the limit, and withdraws the permits beyond it.
 func leavePermits(q *origin.Queue, n int) {
-	q.SetLimit(origin.Limit{Permits: n, After: n})
+	q.SetLimit(origin.Limit{Permits: n, Until: clock.Never})
 	q.Withdraw(n)
 }
 
@@ -137,9 +138,27 @@ func TestWithdrawalOfANestedLoadIsInvisible(t *testing.T) {
 
 func TestDoIsNotRepeatedAfterAWithdrawal(t *testing.T) {
 	o, q := withdrawable(t, 1)
-	wantErr(t, o.Do(bg, func(ctx context.Context) error { q.Withdraw(0); return ctx.Err() }), levee.ErrOverloaded)
+	err := o.Do(bg, func(ctx context.Context) error { q.Withdraw(0); return ctx.Err() })
+	wantErr(t, err, context.Canceled)
+	equal(t, "taken for a call that never ran", errors.Is(err, levee.ErrOverloaded), false)
 	equal(t, "calls", o.Stats().Loads, 1)
 	noFailures(t, o)
+}
+
+func TestWithdrawalSparesDoBeforeAnOlderLoad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := fullDatabase()
+		held := d.hold()
+		o, q := withdrawable(t, 2)
+		done := queueUp(newCache(t, d, nil, under(o)), "k")[0]
+		<-held
+		if err := o.Do(bg, func(ctx context.Context) error { leavePermits(q, 1); return ctx.Err() }); err != nil {
+			t.Error(err)
+		}
+		served(held, 1)
+		gets(t, done, "of k")
+		equal(t, "loads", d.loadsOf("k"), 2)
+	})
 }
 
 func TestLoadThatHangsThroughAWithdrawalTimesOut(t *testing.T) {

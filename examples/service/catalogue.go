@@ -6,7 +6,6 @@ import (
 	"errors"
 	"iter"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"github.com/levee/levee"
@@ -96,13 +95,11 @@ func (c *catalogue) write(ctx context.Context, id int64, statement string, args 
 	ctx = context.WithoutCancel(ctx)
 
 	// Writes share the pool with loads, so they share the budget too.
-	var began atomic.Bool // Do may return before its function does
 	err := c.origin.Do(ctx, func(ctx context.Context) error {
-		began.Store(true)
 		_, err := c.db.ExecContext(ctx, statement, args...)
 		return err
 	})
-	if errors.Is(err, levee.ErrOverloaded) && !began.Load() {
+	if errors.Is(err, levee.ErrOverloaded) {
 		return err // it never ran, and the cached copy is needed more than ever
 	}
 

@@ -83,7 +83,7 @@ func (o *Origin) WithTimeout(ctx context.Context) (context.Context, context.Canc
 }
 
 // Do runs fn under the budget, as a caller. Inside a load it may borrow that load's permit.
-// It never calls fn twice, so it fails if the permit is withdrawn.
+// It never calls fn twice, so it may fail if the permit is withdrawn.
 func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
 	load := &Load{Parent: LoadOf(ctx), For: RequesterOf(ctx), Source: &o.calls}
 	need := Need{Class: load.For.Class}
@@ -101,6 +101,7 @@ func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
 	if load.Permit, err = o.queue.Acquire(ctx, need); err != nil {
 		return err
 	}
+	load.Permit.once.Store(true)
 	_, err = Run(ctx, o, load, func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) })
 	if err != nil && load.Withdrawn() && load.Parent != nil {
 		load.Parent.lostNested.Store(true)

@@ -24,6 +24,7 @@ type Permit struct {
 	released  bool // its own load is over
 	vacated   bool // and so is that of any borrower that shares its place
 	withdrawn atomic.Bool
+	once      atomic.Bool // its load is a call of Do, which is not repeated after a withdrawal
 
 	// These serve the fleet; see share.go.
 	since        clock.Instant

@@ -55,7 +55,7 @@ type Queue struct {
 
 	// These serve the fleet; see share.go.
 	limitUntil clock.Instant
-	limitAfter int
+	resumedAt  clock.Instant // when the limit last rose from zero
 	out        permitList
 	peakDemand int
 	slowLoad   time.Duration
@@ -69,7 +69,7 @@ type Queue struct {
 
 // NewQueue returns a queue.
 func NewQueue(cfg QueueConfig) *Queue {
-	q := &Queue{cfg: cfg, limit: cfg.Limit, limitAfter: cfg.Limit, idle: make(chan struct{}), shortage: make(chan struct{}, 1)}
+	q := &Queue{cfg: cfg, limit: cfg.Limit, limitUntil: clock.Never, idle: make(chan struct{}), shortage: make(chan struct{}, 1)}
 	if cfg.Rate > 0 {
 		// The burst makes up for timers that fire late, and no more.
 		q.rate = rate.NewLimiter(rate.Limit(cfg.Rate), int(min(math.Ceil(cfg.Rate/50), math.MaxInt32)))
@@ -137,10 +137,11 @@ func (q *Queue) giveTurn() bool {
 	// Once a tenant's oldest has used half its wait, its lane is not draining. Served in
 	// order, each claim would get its turn just as its caller gave up. Served newest
 	// first, most of those who are served at all are served quickly. A claim that has
-	// stepped back keeps its place, as it holds locks that others wait for.
+	// stepped back keeps its place, as it holds locks that others wait for. A wait from
+	// before the process had any permit says nothing of how fast the lane drains.
 	lane := q.waiting[class].rotate()
 	c := lane.oldest()
-	if class > Background && !c.steppedBack && clock.Now().Sub(c.since) > q.cfg.MaxWait/2 {
+	if class > Background && !c.steppedBack && clock.Now().Sub(max(c.since, q.resumedAt)) > q.cfg.MaxWait/2 {
 		c = lane.newest()
 	}
 	c.moveTo(Preparing)
@@ -197,6 +198,7 @@ type Usage struct {
 func (q *Queue) Usage() Usage {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.expireLimit()
 	return Usage{
 		Limit: q.limit, Running: q.running, Peak: q.peak, Queued: q.queued(),
 		ShedFull: q.shedFull, ShedWaited: q.shedWaited,

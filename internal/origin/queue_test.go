@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/errs"
 	"github.com/levee/levee/internal/testserver"
 )
@@ -262,7 +263,7 @@ func TestNoOrderOfCallsPassesALimitOrStrandsAClaim(t *testing.T) {
 					t.Fatalf("seed %d: %+v", seed, q.Usage())
 				}
 			}
-			q.SetLimit(Limit{Permits: 1, After: 1})
+			q.SetLimit(Limit{Permits: 1, Until: clock.Never})
 			for progress := true; progress; {
 				before := fmt.Sprint(q.Usage(), len(live))
 				live = slices.DeleteFunc(live, advance)
@@ -311,7 +312,7 @@ func stepAtRandom(random *rand.Rand, q *Queue, live []*Claim) []*Claim {
 		time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond)
 	case 7:
 		limit := random.IntN(4)
-		q.SetLimit(Limit{Permits: limit, After: limit})
+		q.SetLimit(Limit{Permits: limit, Until: clock.Never})
 		q.Withdraw(limit)
 	case 8:
 		for _, loan := range c.need.Loans {

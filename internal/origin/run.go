@@ -58,6 +58,9 @@ func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Cont
 	switch {
 	case err == nil || errs.IsNotFound(err):
 		health.outcome = succeeded
+	case load.withdrawn && load.Source == &o.calls:
+		// Callers of Do take ErrOverloaded to mean that their write was never tried.
+		err = fmt.Errorf("levee: %w: %w", ErrWithdrawn, err)
 	case load.withdrawn:
 		err = errs.Overloaded(ErrWithdrawn)
 	case late:

@@ -15,20 +15,22 @@ import (
 // whose lender has taken it back.
 var ErrWithdrawn = errors.New("this process lost its permit while the load ran")
 
-// A Limit is how many permits a queue may give out: Permits before Until, and After from
-// then on. The queue applies the change itself, so that a process that wakes from a pause
-// cannot start loads on permits that ran out meanwhile.
+// A Limit is how many permits a queue may give out, and until when. From then on it gives
+// out none until it has a new Limit. The queue sees to that itself, so that a process that
+// wakes from a pause cannot start loads on permits that ran out meanwhile.
 type Limit struct {
 	Permits int
 	Until   clock.Instant
-	After   int // at most Permits
 }
 
 // SetLimit changes the number of permits. Those already out are not called back.
 func (q *Queue) SetLimit(limit Limit) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.limit, q.limitUntil, q.limitAfter = limit.Permits, limit.Until, limit.After
+	if q.limit == 0 && limit.Permits > 0 {
+		q.resumedAt = clock.Now()
+	}
+	q.limit, q.limitUntil = limit.Permits, limit.Until
 	q.dispatch()
 }
 
@@ -39,8 +41,8 @@ func (q *Queue) permitFree() bool {
 }
 
 func (q *Queue) expireLimit() {
-	if q.limit > q.limitAfter && clock.Now() >= q.limitUntil {
-		q.limit = q.limitAfter
+	if q.limitUntil != clock.Never && clock.Now() >= q.limitUntil {
+		q.limit = 0
 	}
 }
 
@@ -104,14 +106,22 @@ func (q *Queue) RunningSince(t clock.Instant) (n int) {
 	return n
 }
 
-// Withdraw cancels the loads on all but the oldest keep permits. Each permit stays out
-// until its load returns.
+// Withdraw cancels the loads on all but keep permits. It keeps the calls of Do first, as
+// they cannot be repeated, and then the oldest. Each permit stays out until its load returns.
 func (q *Queue) Withdraw(keep int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for p := q.out.oldest; p != nil; p = p.newer {
-		if keep--; keep < 0 {
-			p.withdraw()
+	if q.running <= keep {
+		return
+	}
+	for _, once := range [...]bool{true, false} {
+		for p := q.out.oldest; p != nil; p = p.newer {
+			if p.once.Load() != once {
+				continue
+			}
+			if keep--; keep < 0 {
+				p.withdraw()
+			}
 		}
 	}
 }

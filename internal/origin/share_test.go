@@ -33,14 +33,26 @@ func TestLimitRunsOutByItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newFleetQueue(0)
 		c := claims(q, 4, Caller)
-		q.SetLimit(Limit{Permits: 3, Until: clock.Now().Add(time.Second), After: 1})
+		q.SetLimit(Limit{Permits: 3, Until: clock.Now().Add(time.Second)})
 		c[0].Ready()
 		wantPhases(t, "GPPW", c...)
 		time.Sleep(time.Second)
 		ready(c[1], c[2])
 		wantPhases(t, "GRRW", c...)
 		c[0].Permit().Release()
+		wantPhases(t, "GRRW", c...)
+		q.SetLimit(Limit{Permits: 1, Until: clock.Never})
 		wantPhases(t, "GGRW", c...)
+	})
+}
+
+func TestBacklogFromATimeWithNoPermitIsServedInOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newFleetQueue(0)
+		c := claims(q, 3, Caller)
+		time.Sleep(1500 * time.Millisecond)
+		q.SetLimit(Limit{Permits: 1, Until: clock.Never})
+		wantPhases(t, "PWW", c...)
 	})
 }
 
@@ -49,6 +61,9 @@ func TestLimitThatHasRunOutGivesNoTurn(t *testing.T) {
 		q := newFleetQueue(0)
 		q.SetLimit(Limit{Permits: 1, Until: clock.Now().Add(time.Second)})
 		time.Sleep(time.Second)
+		if limit := q.Usage().Limit; limit != 0 {
+			t.Errorf("the limit reads %d, want 0", limit)
+		}
 		wantPhases(t, "W", claims(q, 1, Caller)...)
 	})
 }
@@ -57,11 +72,11 @@ func TestBatchIsServedWhileTheLimitComesAndGoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newFleetQueue(0)
 		for _, c := range claims(q, 5, Batch) {
-			q.SetLimit(Limit{Permits: 1, After: 1})
+			q.SetLimit(Limit{Permits: 1, Until: clock.Never})
 			q.SetLimit(Limit{})
 			time.Sleep(c.Ready())
 			c.Requeue()
-			q.SetLimit(Limit{Permits: 1, After: 1})
+			q.SetLimit(Limit{Permits: 1, Until: clock.Never})
 			c.Ready()
 			wantPhases(t, "G", c)
 			q.SetLimit(Limit{})
