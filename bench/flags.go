@@ -42,6 +42,7 @@ func parseFlags(args []string, stderr io.Writer) (options, error) {
 	f.Func("measure", "comma-separated `names` (default all): "+strings.Join(measurements, ", "), list(&o.measurements, oneOf(measurements)))
 	f.Func("contenders", "comma-separated `names` (default all): "+strings.Join(contenders, ", "), list(&o.Contenders, oneOf(contenders)))
 	f.Func("stores", fmt.Sprintf("comma-separated `sizes` of the fleet (default %v)", o.Stores), list(&o.Stores, fleetSize))
+	f.Func("ledger-stores", fmt.Sprintf("comma-separated `sizes` of the fleet in ledger (default %v)", o.LedgerStores), list(&o.LedgerStores, fleetSize))
 	f.IntVar(&o.Rounds, "rounds", o.Rounds, "number of rounds")
 	f.DurationVar(&o.Length, "length", o.Length, "time for each contender in a round")
 	f.IntVar(&o.Keys, "keys", o.Keys, "keys in the measurements of hits")

@@ -24,6 +24,7 @@ func TestEveryMeasurementRuns(t *testing.T) {
 		ColdKeys: 20, AbsentKeys: 50, OutageWait: 100 * time.Millisecond,
 		RoundTrip: 20 * time.Millisecond, Invalidations: 5, Entries: []int{100, 200},
 		Stores: []int{3}, Idle: 50 * time.Millisecond, Writes: 5,
+		LedgerStores: []int{4}, Busy: 100 * time.Millisecond, Checkouts: 3,
 	}
 	// Side by side, each on a Redis of its own, since most of the time is waiting.
 	// With too many at once, a small machine would make levee's calls time out.
@@ -54,13 +55,16 @@ func TestEveryMeasurementRuns(t *testing.T) {
 		"| 50 | 50 | 50 | 50 | 50 |\n| Reads answered", // every peer loads every absent key
 		"| A slow load overwrites an invalidation | no |",
 		"| Waiters that fail when the first caller cancels, of 50 | 0 |",
+		"| 45 busy Stores, Redis killed | 12 |",
+		"| Of another tenant |",
+		"| 4 | 16 |",
 		"| 3 | 3 |", // a write is one message to each Store
 	} {
 		if !strings.Contains(out, want) {
 			t.Errorf("the output lacks %q", want)
 		}
 	}
-	const targets = 20
+	const targets = 23
 	if n := strings.Count(out, "| met |") + strings.Count(out, "| **missed** |"); n != targets {
 		t.Errorf("%d verdicts, want %d", n, targets)
 	}

@@ -88,7 +88,7 @@ func (l *Lab) manyColdKeys(ctx context.Context, c contender.Contender) ([]string
 		return nil, err
 	}
 	defer g.close()
-	if err := g.awaitShares(ctx); err != nil {
+	if err := g.awaitSeats(ctx); err != nil {
 		return nil, err
 	}
 	var shed atomic.Int64
@@ -167,8 +167,7 @@ func (l *Lab) redisKilled(ctx context.Context, c contender.Contender) ([]string,
 		answered[i/outageKeys].Add(1)
 		return keys[i].Check(p, nil)
 	})
-	percent := func(n int64) string { return report.Number(float64(n)*100/outageKeys) + "%" }
-	return []string{percent(answered[0].Load()), percent(answered[1].Load())}, err
+	return []string{percent(float64(answered[0].Load()) / outageKeys), percent(float64(answered[1].Load()) / outageKeys)}, err
 }
 
 // heldLoad has the first client read key, and returns once its load has read the

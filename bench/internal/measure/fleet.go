@@ -66,26 +66,17 @@ func (l *Lab) fleetOf(ctx context.Context, n int) (f fleetFigures, err error) {
 	}
 	setup := l.setup(new(work.Database))
 	setup.Meter, setup.FleetMaxLoads = meter, n*loadsPerStore
-	g, err := openGroup(ctx, contender.Levee, n, setup)
+	g, err := openSettledFleet(ctx, n, setup)
 	if err != nil {
 		return f, err
 	}
 	defer g.close()
-	if err := g.awaitShares(ctx); err != nil {
-		return f, err
-	}
-	wait := func() error {
-		select {
-		case <-time.After(l.Idle):
-		case <-ctx.Done():
-		}
-		return ctx.Err()
-	}
+	wait := func() error { return pause(ctx, l.Idle) }
 	if n == 0 {
 		f.idle, err = probe.Use(ctx, wait, admin)
 		return f, err
 	}
-	time.Sleep(l.Idle / 3) // the last quick turns of the ledger
+	time.Sleep(l.Idle / 3) // the last quick reports to the ledger
 	count, err := probe.Monitor(ctx, admin, wait)
 	if err != nil {
 		return f, err

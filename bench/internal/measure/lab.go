@@ -36,6 +36,9 @@ type Config struct {
 	Stores        []int         // the sizes of the fleet
 	Idle          time.Duration // for which an idle fleet is watched
 	Writes        int           // sent to each fleet
+	LedgerStores  []int         // the sizes of the fleet at which the ledger's cost is measured
+	Busy          time.Duration // for which a fleet has more demand than budget
+	Checkouts     int           // read beside a flood
 
 	// AtFullTier is called while levee holds the most Entries.
 	AtFullTier func() error
@@ -49,6 +52,7 @@ func Defaults() Config {
 		ColdKeys: 2000, AbsentKeys: 20_000, OutageWait: 4 * time.Second,
 		RoundTrip: 20 * time.Millisecond, Invalidations: 1000, Entries: []int{100_000, 1_000_000},
 		Stores: []int{4, 40, 200}, Idle: 3 * time.Second, Writes: 500,
+		LedgerStores: []int{30, 300, 1000}, Busy: 6 * time.Second, Checkouts: 90,
 	}
 }
 
@@ -87,6 +91,9 @@ var All = []Measurement{
 	{"memory", (*Lab).memory},
 	{"behaviour", (*Lab).behaviour},
 	{"fleet", (*Lab).fleet},
+	{"ledger", (*Lab).ledger},
+	{"budget", (*Lab).budget},
+	{"callers", (*Lab).callers},
 }
 
 // A Lab runs measurements against one Redis, which it empties before each.
@@ -190,8 +197,21 @@ func (g group) get(ctx context.Context, caller int, key work.Key) (work.Product,
 	return g[caller%len(g)].Get(ctx, key.Text)
 }
 
-// awaitShares waits until levee's origins have divided their budget evenly.
-func (g group) awaitShares(ctx context.Context) error {
+// openSettledFleet opens n of levee's clients, and waits for their seats.
+func openSettledFleet(ctx context.Context, n int, s contender.Setup) (group, error) {
+	g, err := openGroup(ctx, contender.Levee, n, s)
+	if err != nil {
+		return nil, err
+	}
+	if err := g.awaitSeats(ctx); err != nil {
+		g.close()
+		return nil, err
+	}
+	return g, nil
+}
+
+// awaitSeats waits until levee's origins have divided their budget evenly.
+func (g group) awaitSeats(ctx context.Context) error {
 	return await(ctx, "the fleet to divide its budget", 20*time.Millisecond, func() bool {
 		return !slices.ContainsFunc(g, func(c *contender.Client) bool {
 			if c.Origin == nil {
@@ -219,6 +239,16 @@ func await(ctx context.Context, what string, every time.Duration, done func() bo
 	}
 	return nil
 }
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+func percent(share float64) string { return report.Number(100*share) + "%" }
 
 func expect[N int64 | uint64](what string, got, want N) error {
 	if got != want {
