@@ -127,8 +127,8 @@ func (s *Snapshot) readHead(text string) error {
 
 func (s *Snapshot) readMembers(fields map[string]string, parse func(id, text string) (MemberState, bool)) {
 	for id, text := range fields {
-		// A dot begins the ledger's own fields, and a star the roster's entries in format 1.
-		if strings.HasPrefix(id, ".") || strings.HasPrefix(id, "*") {
+		// These begin the ledger's own fields, and the roster's entries in format 1.
+		if strings.HasPrefix(id, ".") || strings.HasPrefix(id, "roster") {
 			continue
 		}
 		// Only a report removes the dead, so those of a fleet that has crashed stay.
@@ -144,10 +144,11 @@ func (s *Snapshot) readMembers(fields map[string]string, parse func(id, text str
 // parseEntry reads what storeEntry in ledger/entry.lua writes.
 func (s *Snapshot) parseEntry(_, text string) (MemberState, bool) {
 	var e struct {
-		Seen                                    int64
-		Limit, Max, Want, Running, Grant, Whole int
-		Parts                                   [2]part
-		Scan                                    bool
+		Seen                             int64
+		Limit                            int `json:",string"`
+		Max, Want, Running, Grant, Whole int
+		Parts                            [2]part
+		Scan                             bool
 	}
 	if json.Unmarshal([]byte(text), &e) != nil || e.Seen <= 0 || e.Limit <= 0 {
 		return MemberState{}, false

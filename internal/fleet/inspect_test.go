@@ -15,7 +15,7 @@ func TestInspectReadsBothFormatsAndLeavesOutTheDead(t *testing.T) {
 	client, names := testserver.Redis(t).Client(), wire.Names{Prefix: "levee"}
 	keys, now := names.Ledger("db"), time.Now().UnixMilli()
 	entry := func(seen int64, rest string) string {
-		return fmt.Sprintf(`{"seen":%d,"limit":8,"max":9,"want":5,"running":2,"grant":3,%s}`, seen, rest)
+		return fmt.Sprintf(`{"seen":%d,"limit":"8","max":9,"want":5,"running":2,"grant":3,%s}`, seen, rest)
 	}
 	// An entry from the future is never late, however slowly the test runs.
 	fresh, late, dead := now+time.Hour.Milliseconds(), now-term.Milliseconds(), now-deadAfter.Milliseconds()-1
@@ -29,7 +29,7 @@ func TestInspectReadsBothFormatsAndLeavesOutTheDead(t *testing.T) {
 		roster = append(roster, fmt.Sprint("z.", i), entry(fresh, `"whole":1`))
 	}
 	client.HSet(t.Context(), keys[1], roster)
-	client.HSet(t.Context(), keys[0], ".calm", "0", "*1", fmt.Sprintf("1 1 %d 8 8 4", fresh), "+old", fmt.Sprintf("1 7 %d 4 1 1", fresh), "torn", "1 7")
+	client.HSet(t.Context(), keys[0], ".calm", "0", "roster1", fmt.Sprintf("1 1 %d 8 8 4", fresh), "+old", fmt.Sprintf("1 7 %d 4 1 1", fresh), "torn", "1 7")
 
 	s, err := Inspect(t.Context(), client, names, "db")
 	if err != nil {
