@@ -13,7 +13,7 @@ import (
 	"github.com/levee/levee/internal/testserver"
 )
 
-// These samples are what format version 1 stores and sends; see docs/formats.md.
+// These samples are what each format version stores and sends; see docs/formats.md.
 // Every release must pass with them as they are: add samples, and change none.
 
 const sampleGeneration = "1798233152268578"
@@ -130,4 +130,32 @@ func TestVersion1Ledger(t *testing.T) {
 		delete(fields, known)
 	}
 	matches(t, fmt.Sprint(fields), `map\[\w+:1 \d+ \d{13} 20 20 5\]`)
+}
+
+func TestVersion2Roster(t *testing.T) {
+	t.Parallel()
+	const roster, member = "levee:roster:{levee:ledger:db}", "ZCWIHZMDAKF5LHRV.1"
+	r := withSamples(t)
+	server := r.Client().InfoMap(bg, "server").Item("Server", "run_id")
+	// The member was last seen in the future, so it stays alive. The override ends then too.
+	must(t, r.Client().HSet(bg, roster,
+		".head", `{"format":2,"server":"`+server+`","epoch":"1698525919012737","began":1698525919012,"seen":1698525922015,`+
+			`"touched":1698525919012,"resumed":0,"rollCallUntil":1698525919012,"frozenUntil":1698525920512,"strictUntil":1698525920512,`+
+			`"away":{"broken":0,"free":0},"seats":{"broken":0,"free":0},"late":{"broken":0,"free":0},"limits":{"8":1},`+
+			`"override":{"loads":7,"stamp":1698525921010,"ends":7998529521010},`+
+			`"total":{"held":2,"greedyForSeats":0,"max":2,"whole":2,"members":1,"modestMax":2},`+
+			`"released":{"at":1698525922015,"limit":7,"ownLimit":7,"share":7,"members":0,"processes":0,"entries":1}}`,
+		member, `{"seq":11,"seen":7998525922015,"at":7998525922015,"limit":"8","max":2,"want":0,"running":0,"whole":2,"parts":[0,0],`+
+			`"grant":2,"held":2,"fallback":7998525922415,"short":0,"seatShort":0,"since":1698525920512,"waitingSince":1698525922015,`+
+			`"modestMax":true,"modestWant":true}`).Err())
+	for index, score := range map[string]string{"due": "7998525924015", "line": "", "spare": "-4294967298", "seats": "-2", "parts": ""} {
+		must(t, r.Client().Do(bg, "zadd", roster+":"+index, "9000000000000000", ".").Err())
+		if score != "" {
+			must(t, r.Client().Do(bg, "zadd", roster+":"+index, score, member).Err())
+		}
+	}
+	m := join(t, r.URL(), 20)
+	sharesBecome(t, "[5]", m)
+	equal(t, "processes", m.Stats().Processes, 2)
+	equal(t, "the budget", m.Stats().FleetLimit, 7)
 }

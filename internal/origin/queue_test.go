@@ -213,7 +213,9 @@ func TestTenantsTakeMemoryOnlyWhileTheyWait(t *testing.T) {
 			q.Claim(Need{Class: Caller, Tenants: []string{fmt.Sprint(i)}}, nil)
 		}
 		line := &q.waiting[Caller]
+		q.mu.Lock()
 		full := len(line.named)
+		q.mu.Unlock()
 		time.Sleep(time.Minute)
 		q.Close()
 		if left := len(line.named) + len(line.byLength) + line.rotation.len; full != q.cfg.MaxQueue || left > 0 {
