@@ -39,7 +39,7 @@ func occupy(t *testing.T, m member, n int) (release func() (failed int64)) {
 					return ctx.Err()
 				}
 			})
-			if errors.Is(err, levee.ErrOverloaded) {
+			if errors.Is(err, levee.ErrOverloaded) || errors.Is(err, context.Canceled) {
 				failures.Add(1)
 			} else if err != nil && !errors.Is(err, levee.ErrClosed) {
 				t.Error(err)

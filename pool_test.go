@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -120,7 +119,8 @@ func TestLimitPoolKeepsAFleetWithinTheServersConnections(t *testing.T) {
 }
 
 func TestLimitPoolFollowsMaxLoadsUntilClose(t *testing.T) {
-	db, o := openPool(t, "sqlite:"+filepath.Join(t.TempDir(), "db")), newOrigin(t, levee.OriginConfig{MaxLoads: 3})
+	db := openPool(t, "mysql://app@127.0.0.1:1/db") // it runs no query, so it never connects
+	o := newOrigin(t, levee.OriginConfig{MaxLoads: 3})
 	db.SetMaxOpenConns(7)
 	stop := o.LimitPool(db)
 	equal(t, "the limit", db.Stats().MaxOpenConnections, 3)
