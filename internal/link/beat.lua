@@ -28,7 +28,9 @@ if server ~= '' and first == server then
 end
 
 local sent = redis.pcall('PUBLISH', channel, echo)
-if type(sent) == 'number' and events ~= '' then
+-- Every process hears a test of the right to publish. When a large fleet connects at once, those
+-- tests alone would fill the server, so the ACL is asked instead where Redis allows that.
+if type(sent) == 'number' and events ~= '' and not (redis.acl_check_cmd and redis.acl_check_cmd('PUBLISH', events, '')) then
   sent = redis.pcall('PUBLISH', events, '')
 end
 return {found, type(sent) == 'number' and 1 or 0, server, age}

@@ -58,7 +58,7 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 	for shard, m := range l.marksOf(shards) {
 		b := beat{shard: shard, mark: m, sent: sent, echo: fmt.Sprint(m.tag, " ", sent)}
 		// Writes need the right to publish on this channel, so a shard does not
-		// come up without it. Everyone hears the test, so it is made only then.
+		// come up without it. Everyone may hear the test, so it is made only then.
 		var events string
 		if !shard.Up() {
 			events = l.names.Channel

@@ -196,3 +196,21 @@ func TestScriptsAreMergedOnlyWhereAllKeysAreOnOneServer(t *testing.T) {
 		t.Errorf("a run had %v keys on a plain server and behind the proxy", got)
 	}
 }
+
+// If each process that connects were heard by all, a fleet's start would cost the square of its size.
+func TestOthersDoNotHearAProcessConnect(t *testing.T) {
+	r := testserver.Redis(t)
+	channel := wire.NewNames("levee", 0).Channel
+	other := r.Client().Subscribe(t.Context(), channel)
+	defer func() { _ = other.Close() }()
+	_, err := other.Receive(t.Context())
+	must(t, err)
+
+	start(t, r.Addr())
+	must(t, r.Client().Publish(t.Context(), channel, "the end").Err())
+	first, err := other.ReceiveMessage(t.Context())
+	must(t, err)
+	if first.Payload != "the end" {
+		t.Errorf("another process heard %q", first.Payload)
+	}
+}
