@@ -247,3 +247,14 @@ func TestColdStart(t *testing.T) {
 		return *row.StartupLoads >= opts.Rows && row.OriginLoads == 0 && *row.Waited == 0 && row.Requests == 200 && row.Errors == 0
 	})
 }
+
+func TestCrowdOnTheEmbeddedParts(t *testing.T) {
+	opts := small("crowd")
+	opts.Procs = 8
+	got := run(t, opts)
+	got.expect(t, "none", "the database's refusal", func(row drill.Row) bool {
+		return row.PeakLoads > opts.Budget && strings.Contains(row.TopError, "connections")
+	})
+	got.expectProtected(t, got["none"].Requests)
+	got.expect(t, "levee", "borrowed permits for the lone process", func(row drill.Row) bool { return *row.LonePeakLoads > 1 })
+}
