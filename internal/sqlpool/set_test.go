@@ -79,7 +79,7 @@ func heldFalls(t *testing.T, s *Set, from, to int) {
 	equal(t, "held at first", s.Held(), from)
 	time.Sleep(hangUp - 1)
 	equal(t, "held just before the server has had its time", s.Held(), from)
-	time.Sleep(1)
+	time.Sleep(time.Nanosecond)
 	equal(t, "held afterwards", s.Held(), to)
 }
 
