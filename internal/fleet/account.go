@@ -44,6 +44,8 @@ type account struct {
 	wantAt, readAt clock.Instant
 
 	rights rights
+	// unseated is set while a report is on its way that claims a seat which has since ended.
+	unseated bool
 }
 
 func newAccount(fixed report) *account {
@@ -61,6 +63,7 @@ type plan struct {
 
 // step brings the account up to date. connections is how many the member's pools hold.
 func (a *account) step(now clock.Instant, q loads, connections int) plan {
+	a.forgetEndedSeat(now)
 	reading := q.Read()
 	a.noteDemand(now, reading)
 	a.rights.noteLoads(now, q)
@@ -82,6 +85,15 @@ func (a *account) step(now clock.Instant, q loads, connections int) plan {
 		p.nextStep = min(p.nextStep, due)
 	}
 	return p
+}
+
+// forgetEndedSeat makes a newcomer of a strict member that has gone unanswered for too long.
+// Its seat may be another's by now, and the ledger believes the seat that a report claims.
+func (a *account) forgetEndedSeat(now clock.Instant) {
+	if r := &a.rights; r.strict && a.last.Epoch != "" && now >= r.seatEnds {
+		r.seat, r.keptWhole, r.grant = seat{}, 0, 0
+		a.last.Epoch, a.unseated = "", a.inFlight
+	}
 }
 
 // givesUpAtOnce reports whether the member has no whole permit of its own to sit on.
@@ -122,11 +134,15 @@ func (a *account) report(now clock.Instant, permits, running int) report {
 	if o := a.answer.Override; o != nil {
 		r.Override = &override{Loads: o.Loads, Stamp: o.Stamp, Lasts: max(o.Lasts-now.Sub(a.answeredAt).Milliseconds(), 0)}
 	}
-	a.inFlight, a.sentAt, a.nextReport = true, now, clock.Never
+	a.inFlight, a.unseated, a.sentAt, a.nextReport = true, false, now, clock.Never
 	return *r
 }
 
 func (a *account) answered(now clock.Instant, ans answer) {
+	if a.forgetEndedSeat(now); a.unseated {
+		a.failed(now)
+		return
+	}
 	a.inFlight, a.failing = false, false
 	a.answer, a.answeredAt, a.roundTrip = ans, now, now.Sub(a.sentAt)
 	a.last.Acked, a.last.Epoch = a.last.Seq, ans.Epoch

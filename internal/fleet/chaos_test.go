@@ -121,7 +121,7 @@ func (s storm) troubleRedis(w *world) {
 	// The promise needs one earlier member to be able to tell a new roster that it is not new.
 	witnessed := false
 	for _, p := range w.living() {
-		witnessed = witnessed || p.account.answeredAt != 0 && !p.cutOff && p.lateBy == 0
+		witnessed = witnessed || p.account.last.Epoch != "" && !p.cutOff && p.lateBy == 0
 	}
 	switch kind := w.rand.IntN(6); {
 	case w.down || !witnessed:

@@ -204,6 +204,50 @@ func TestOnlyAStrictProcessStopsWhenItIsCutOff(t *testing.T) {
 	}
 }
 
+func TestStrictProcessComesBackWithoutTheSeatThatItLost(t *testing.T) {
+	for _, lostLedger := range []bool{false, true} {
+		t.Run(fmt.Sprint("lost ledger ", lostLedger), func(t *testing.T) {
+			w := quietWorld(t, 6)
+			w.strict, w.loadTime = true, lasting(time.Minute)
+			w.joinMany(2, 0)
+			w.run(3 * time.Second)
+			stayed, returned := w.procs[0], w.procs[1]
+			returned.cutOff = true
+			w.run(deadAfter + 2*time.Second)
+			stayed.setDemand(6)
+			w.expectRunning(stayed, 6)
+
+			if returned.cutOff = false; lostLedger {
+				w.restartEmpty()
+			}
+			returned.setDemand(6)
+			w.run(2 * time.Second)
+			w.down = true
+			if w.run(3 * time.Second); w.peak > 6 {
+				t.Errorf("%d loads ran at once%s", w.peak, w.describe())
+			}
+		})
+	}
+}
+
+func TestStrictFleetResumesAfterALongOutage(t *testing.T) {
+	for _, lostLedger := range []bool{false, true} {
+		t.Run(fmt.Sprint("lost ledger ", lostLedger), func(t *testing.T) {
+			w := quietWorld(t, 6)
+			w.strict = true
+			w.joinMany(3, 6)
+			w.run(3 * time.Second)
+			w.down = true
+			w.run(2 * deadAfter)
+			if w.down = false; lostLedger {
+				w.restartEmpty()
+			}
+			w.run(2 * time.Second)
+			w.expect(time.Second, 0.9)
+		})
+	}
+}
+
 func TestLoadsLongerThanAShiftArePaidBack(t *testing.T) {
 	w := settled(t, 16, 4, 1)
 	w.down, w.loadTime = true, lasting(time.Second)
