@@ -128,7 +128,7 @@ func (a *account) report(now clock.Instant, permits, running int) report {
 	r := &a.last
 	r.Seq++
 	r.Want, r.Permits, r.Running, r.Seat = a.want, permits, running, a.rights.heldSeat()
-	r.RoundTrip = a.roundTrip.Milliseconds()
+	r.RoundTrip, r.Far = a.roundTrip.Milliseconds(), a.rights.distance.isFar()
 	// The server's clock was past answer.Now at answeredAt, so this errs early.
 	r.Fallback = a.answer.Now + a.rights.fallbackAt.Sub(a.answeredAt).Milliseconds()
 	if o := a.answer.Override; o != nil {

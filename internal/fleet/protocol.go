@@ -59,6 +59,7 @@ type report struct {
 	Seat      seat      `json:"seat"`
 	Fallback  int64     `json:"fallback"` // it stays off the lent part of its seat until this time on the server's clock
 	RoundTrip int64     `json:"roundTrip"`
+	Far       bool      `json:"far,omitempty"` // from Redis, so that it keeps to its seat
 	Override  *override `json:"override,omitempty"`
 }
 
@@ -72,7 +73,7 @@ type answer struct {
 	Covered int  `json:"covered"` // the most loads that may go on running for a term
 	Held    int  `json:"held"`    // what the ledger counts it as running
 
-	Stay       bool  `json:"stay"`      // it is to stay on the rota, as no loans can be made
+	Stay       bool  `json:"stay"`      // it is to go or stay on the rota, as too few loans can be made
 	Contended  bool  `json:"contended"` // others wait for permits
 	NextReport int64 `json:"nextReport"`
 

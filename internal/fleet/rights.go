@@ -27,6 +27,7 @@ type rights struct {
 	grantEnds clock.Instant // of the part that is a loan
 	covers    []cover
 
+	distance  distance
 	server    serverClock
 	overrunAt clock.Instant // when a load was last seen to run outside its shift
 	restUntil clock.Instant // it misses its shifts until then, to pay for that
@@ -46,9 +47,10 @@ func (r *rights) take(a answer, sent, now clock.Instant) {
 	if r.leaving {
 		return
 	}
-	// A member whose answers are too slow to keep a loan alive is better off on its seat.
-	// But loans may have been made against a seat that is new to it, and must end first.
-	if tooSlow := now.Sub(sent) > term/2; !a.Stay && !tooSlow || a.Seat != r.seat {
+	// A member falls back on its seat by not renewing its promise. But loans may have been
+	// made against a seat that is new to it, and must end first.
+	r.distance.note(now.Sub(sent), a.Seat.Part, r.server.doubt())
+	if !a.Stay && !r.distance.isFar() || a.Seat != r.seat {
 		r.fallbackAt = now.Add(fallbackAfter)
 	}
 	r.grant = a.Grant

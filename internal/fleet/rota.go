@@ -25,6 +25,9 @@ type part uint32
 
 func (p part) depth() int { return bits.Len32(uint32(p)) - 1 }
 
+// length is that of one of the part's shifts.
+func (p part) length() time.Duration { return cycle >> min(p.depth(), halvings) }
+
 // period is the time from one of the part's shifts to the next.
 func (p part) period() time.Duration { return cycle << max(p.depth()-halvings, 0) }
 
@@ -33,7 +36,7 @@ func (p part) period() time.Duration { return cycle << max(p.depth()-halvings, 0
 func (p part) shift(t time.Duration) (start, end time.Duration) {
 	beyond := max(p.depth()-halvings, 0) // the number of low bits, which choose the cycle
 	inCycle := p >> beyond
-	length := cycle >> inCycle.depth()
+	length := p.length()
 	offset := time.Duration(inCycle-1<<inCycle.depth()) * length
 	if beyond > 0 {
 		offset += time.Duration(bits.Reverse32(uint32(p))>>(32-beyond)) * cycle
@@ -58,6 +61,9 @@ func (c serverClock) read(now clock.Instant) (low, high time.Duration) {
 	slack := time.Duration(drift * float64(elapsed))
 	return c.low + elapsed - slack, c.high + elapsed + slack
 }
+
+// doubt is how far the middle of the bounds can be from the truth, at the instant `at`.
+func (c serverClock) doubt() time.Duration { return (c.high - c.low) / 2 }
 
 // note takes a time that the server showed, in whole milliseconds, between sent and now. One
 // slow reply does not undo what quicker ones have taught, unless it shows another clock.

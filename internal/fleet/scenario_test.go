@@ -331,7 +331,70 @@ func TestCrowdOnADistantRedisIsServed(t *testing.T) {
 		w.latency = lasting(roundTrip / 2)
 		w.joinMany(7, 2)
 		w.run(6 * time.Second)
-		w.expect(4*time.Second, 0.5)
+		w.expect(4*time.Second, 0.45)
+	}
+}
+
+func TestCrowdOnASlowRedisGoesOnTheRotaAndComesOffIt(t *testing.T) {
+	for _, roundTrip := range []time.Duration{100 * ms, 280 * ms} {
+		t.Run(fmt.Sprint(roundTrip), func(t *testing.T) {
+			w := quietWorld(t, 2)
+			w.strict, w.timeout = true, time.Second
+			w.joinMany(8, 2)
+			w.run(3 * time.Second)
+			near := w.latency
+			w.latency = lasting(roundTrip / 2)
+			w.run(4 * time.Second)
+			w.cancelled, w.loadTime = 0, lasting(30*ms)
+			for range 4 {
+				w.expect(cycle, 0.6)
+			}
+			if w.cancelled > 0 {
+				t.Errorf("%d loads were cancelled", w.cancelled)
+			}
+			w.latency = near
+			w.run(2 * time.Second)
+			w.expect(cycle, 0.9)
+		})
+	}
+}
+
+func TestLoadsAreNotCancelledForASlowRenewal(t *testing.T) {
+	for _, roundTrip := range []time.Duration{240 * ms, 280 * ms, 400 * ms} {
+		w := quietWorld(t, 8)
+		w.strict, w.timeout, w.loadTime = true, time.Second, lasting(2*time.Second)
+		w.joinMany(2, 0)
+		w.procs[0].distance = roundTrip / 2
+		w.run(4 * time.Second)
+		w.procs[0].setDemand(8)
+		if w.expect(10*time.Second, 0.4); w.cancelled > 0 {
+			t.Errorf("at a round trip of %v, %d loads were cancelled", roundTrip, w.cancelled)
+		}
+	}
+}
+
+func TestOneStrayDoesNotStopThoseWhoShareItsPermit(t *testing.T) {
+	for name, stray := range map[string]func(*proc){
+		"slow":    func(p *proc) { p.distance = 175 * ms },
+		"crashed": (*proc).crash,
+	} {
+		for _, strict := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", strict ", strict), func(t *testing.T) {
+				w := quietWorld(t, 1)
+				w.strict, w.timeout = strict, time.Second
+				w.joinMany(4, 2)
+				w.procs[0].setDemand(0)
+				w.run(3 * time.Second)
+				stray(w.procs[0])
+				w.run(2500 * ms)
+				for range 3 {
+					w.expect(cycle, 0.45)
+				}
+				w.procs[0].distance = 0
+				w.run(2 * time.Second)
+				w.expect(cycle, 0.85)
+			})
+		}
 	}
 }
 

@@ -60,6 +60,7 @@ type world struct {
 	strict   bool
 	loadTime func() time.Duration
 	latency  func() time.Duration // one way
+	timeout  time.Duration        // of a report
 
 	down    bool // Redis is
 	server  int  // changes as it restarts
@@ -76,7 +77,7 @@ type world struct {
 
 func newWorld(t *testing.T, client *redis.Client, seed uint64, limit int) *world {
 	w := &world{
-		t: t, rand: rand.New(rand.NewPCG(seed, 0)), redis: client, limit: limit, now: time.Second,
+		t: t, rand: rand.New(rand.NewPCG(seed, 0)), redis: client, limit: limit, now: time.Second, timeout: storeTimeout,
 		names:          wire.NewNames(fmt.Sprint(t.Name(), seed), 0),
 		reportScript:   redis.NewScript(fmt.Sprintf(simulated, reportSource)),
 		overrideScript: redis.NewScript(fmt.Sprintf(simulated, overrideSource)),
@@ -196,6 +197,7 @@ type proc struct {
 	gone                bool
 	cutOff, losesAnswer bool
 	lateBy              time.Duration // its reports arrive so late that it has given up on them
+	distance            time.Duration // added to its latency, each way
 	sparedUntil         time.Duration // from another fault
 
 	demand, peakDemand int
@@ -320,8 +322,8 @@ func (p *proc) send(r report) {
 			}
 		}
 	}
-	w.after(storeTimeout, end(func() { p.account.failed(p.now()) }))
-	w.after(w.latency()+p.lateBy, func() {
+	w.after(w.timeout, end(func() { p.account.failed(p.now()) }))
+	w.after(w.latency()+p.distance+p.lateBy, func() {
 		if w.down || p.cutOff {
 			return
 		}
@@ -333,7 +335,7 @@ func (p *proc) send(r report) {
 		if err != nil {
 			w.t.Fatal(err)
 		}
-		w.after(w.latency(), end(func() { p.account.answered(p.now(), a) }))
+		w.after(w.latency()+p.distance, end(func() { p.account.answered(p.now(), a) }))
 	})
 }
 

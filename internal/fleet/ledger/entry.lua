@@ -63,6 +63,9 @@ local function addToTotals(m, sign)
     add('busy', 1)
     add(m.modestWant and 'modestWant' or 'greedyForPermits', m.modestWant and m.want or 1)
   end
+  if m.parts[1] > 0 and (m.far or hasLapsed(m)) then
+    add('strays', 1)
+  end
   if not hasLapsed(m) then
     add('short', m.short)
     add('waiting', min(m.short, 1))
@@ -84,7 +87,7 @@ local function nextChange(m)
     end
   end
   consider(m.fallback - TERM, m.parts[1] > 0 or m.held < m.whole)
-  consider(m.seen + TERM, m.held > m.whole or m.short > 0 or m.seatShort > 0)
+  consider(m.seen + TERM, m.held > m.whole or m.short > 0 or m.seatShort > 0 or m.parts[1] > 0)
   consider(m.seen + LATE, true)
   return soonest
 end

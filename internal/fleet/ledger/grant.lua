@@ -24,6 +24,9 @@ local function fairShare(m, seat, terms)
 
   local idle = max(seat, members <= budget and 1 or 0, budget > terms.seatBudget and floor(budget / members) or 0)
   local most = min(m.max, terms.recovering and seat or terms.most)
+  if m.far then
+    most = min(most, max(seat, 1)) -- it could not renew a loan in time, and its loads would be cancelled
+  end
   -- Scans are long, so together they leave a permit for loads.
   if m.scan and total('scanning') >= max(budget - 1, 1) then
     most = min(most, request.permits)

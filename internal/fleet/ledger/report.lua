@@ -6,7 +6,7 @@ local RENEW_LOAN, RENEW_PROMISE, HEARTBEAT = 200, 300, 1000
 -- The entry as the report describes it, before anything new is given.
 local function entryAsReported(old)
   local m = old and copyOf(old) or {grant = 0, short = 0, seatShort = 0, since = now, waitingSince = now}
-  m.seq, m.seen, m.at, m.scan = request.seq, now, now, request.scan
+  m.seq, m.seen, m.at, m.scan, m.far = request.seq, now, now, request.scan, request.far
   m.limit, m.max, m.want, m.running = int(request.limit), request.max, request.want, request.running
   m.held = max(request.permits, request.running)
   m.whole, m.parts = request.seat.whole, {request.seat.part, 0}
@@ -39,12 +39,17 @@ end
 --   recovering    a roster was lost, and some seats are not back. Each member keeps to its own
 --   certain       the totals show all that is in use
 --   presumedFree  permits that count as free although they are held
+--   rota          the members with parts are to use their shifts
 local function currentTerms(swept)
   local budget = head.released.share
   local terms = {
     budget = budget, seatBudget = min(budget, lowestLimit() or budget),
     wholeBudget = math.huge, most = math.huge, certain = swept, presumedFree = 0,
   }
+  -- A stray has a part, and is silent or far from Redis. It may be on the rota, so none of its
+  -- permit can be lent. If that stops most of the budget, the others do better in shifts too.
+  terms.rota = 2 * min(total('strays'), head.away.broken) > budget
+
   local back, loansEnded = head.recovered, now >= head.began + TERM
   if back and loansEnded and back.whole + back.parts / WHOLE >= terms.seatBudget then
     head.frozenUntil, head.strictUntil, head.recovered = 0, 0, nil
@@ -58,7 +63,7 @@ local function currentTerms(swept)
     terms.most = (cautious or now < head.rollCallUntil) and 0 or 1 -- the fleet is probably new
   elseif not cautious and now >= head.resumed + GAP then
     -- If the silent hold everything, they have probably crashed and been replaced.
-    local silent = total('heldByLate') + head.late.broken
+    local silent = total('heldByLate') + floor(head.late.broken - head.late.free / WHOLE)
     if silent >= max(budget, 1) then
       terms.presumedFree, terms.most = silent, 1
     end
@@ -66,7 +71,7 @@ local function currentTerms(swept)
   return terms
 end
 
-local function nextReport(m, whole, part, terms)
+local function nextReport(m, whole, part, terms, stay)
   local wait = HEARTBEAT
   local function within(ms, matters)
     if matters then
@@ -77,7 +82,8 @@ local function nextReport(m, whole, part, terms)
   within(RENEW_PROMISE, lends or m.grant < m.want or m.whole == 0 or m.whole > whole or now < head.strictUntil)
   within(RENEW_LOAN, m.held > whole)
   within(50 + 5 * total('seatShort'), m.seatShort > 0 or not terms.certain)
-  within(0, lends and isAway(m) and not terms.recovering) -- its next report promises to stay off its seat
+  -- Its next report promises to stay off its seat.
+  within(0, lends and isAway(m) and not (terms.recovering or stay or m.far))
   local quantumLeft = m.since + quantum(terms.budget) - now
   within(quantumLeft, m.grant > 0 and total('starving') > 0 and quantumLeft > 0)
   within(head.rollCallUntil - now, now < head.rollCallUntil)
@@ -128,9 +134,9 @@ else
   storeEntry(request.id, old, m)
 
   answer.seat, answer.grant, answer.held = {whole = whole, part = part}, m.grant, m.held
-  answer.stay = terms.recovering and whole == 0 or nil
+  answer.stay = whole == 0 and (terms.recovering or terms.rota) or nil
   answer.contended = total('short') > m.short or nil
-  answer.nextReport = nextReport(m, whole, part, terms)
+  answer.nextReport = nextReport(m, whole, part, terms, answer.stay)
   local lacking = total('short') - (terms.budget - permitsInUse())
   if m.short > 0 and lacking > 0 then
     recall(min(m.short, lacking))
