@@ -33,8 +33,8 @@ var modelRules = []struct{ without, size, rule string }{
 	{"NO_ROOM_FOR_NEW_SEAT", "BUDGET=1", "a loan becomes a grant on a new seat only if there is room"},
 	{"NO_SEQUENCE", "LATE", "a report that was overtaken is refused"},
 	{"NO_STRICT_STOP", "DEATH", "a strict member stops before it is presumed dead"},
-	{"NO_FORFEIT", "DEATH", "a member that was presumed dead has lost its seat"},
-	{"NO_WAIT_AFTER_STOP", "DEATH", "any seat is new to a member that has stopped"},
+	{"NO_FORFEIT", "DEATH", "a member that has stopped forgets its seat"},
+	{"NO_LATE_ANSWER_DROPPED", "DEATH", "it ignores the answer to a report that claimed that seat"},
 	{"NO_SHIFTS", "HALVES", "a part of a permit is used only in its shifts"},
 	{"NO_AWAY_HALVES", "HALVES", "the parts of members that are away count as in use"},
 }

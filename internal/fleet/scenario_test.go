@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -156,6 +157,27 @@ func TestLenderThatIsCutOffAloneGetsItsSeatBack(t *testing.T) {
 	w.expectRunning(w.procs[0], 4)
 	if w.peak > 8 {
 		t.Errorf("%d loads ran at once", w.peak)
+	}
+}
+
+// A slow report can show a load that has ended, so it does not prove that a seat is in use.
+func TestLoadsMakeWayForAnOwnerThatSeemsToHoldItsSeat(t *testing.T) {
+	w := settled(t, 2, 2, 0)
+	tell := func(p *proc, permits, running int) answer {
+		r := p.account.report(p.now(), permits, running)
+		r.Want, r.Fallback = running, 0
+		text, err := w.call(w.reportScript, ledgerArgs(w.names, "db", r))
+		a, parseErr := parseAnswer(text)
+		if err := errors.Join(err, parseErr); err != nil {
+			t.Fatal(err)
+		}
+		return a
+	}
+	borrower, owner := w.procs[0], w.procs[1]
+	tell(borrower, 2, 2)
+	tell(owner, 0, 1)
+	if a := tell(borrower, 2, 2); a.Covered != 1 {
+		t.Errorf("%d loads are covered, want only the one on the borrower's own seat", a.Covered)
 	}
 }
 

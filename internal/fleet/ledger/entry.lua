@@ -42,6 +42,7 @@ local function addToTotals(m, sign)
   local reclaimed = isAway(m) and max(m.whole - held, 0) or 0
   add('held', held)
   add('reclaimed', reclaimed)
+  add('returning', isAway(m) and max(m.whole - m.grant, 0) or 0)
   add('whole', m.whole)
   if isLate(m) then
     add('heldByLate', held + reclaimed)
@@ -86,7 +87,7 @@ local function nextChange(m)
       soonest = min(soonest, when)
     end
   end
-  consider(m.fallback - TERM, m.parts[1] > 0 or m.held < m.whole)
+  consider(m.fallback - TERM, m.parts[1] > 0 or m.grant < m.whole)
   consider(m.seen + TERM, m.held > m.whole or m.short > 0 or m.seatShort > 0 or m.parts[1] > 0)
   consider(m.seen + LATE, true)
   return soonest

@@ -63,7 +63,8 @@ local function chooseGrant(m, old, seat, terms)
 
   -- An owner that is away takes its seat back by the clock. Loads that are in its way must
   -- end first. An excess with any other cause, such as a lowered budget, is left to drain.
-  local inTheWay = min(max(m.held - room, 0), total('reclaimed') + head.away.broken)
+  -- What the owner is counted as holding is no guide: its report may have been slow to come.
+  local inTheWay = min(max(m.held - room, 0), total('returning') + head.away.broken)
   return terms.certain and not terms.recovering and max(m.held - inTheWay, 0) or 0
 end
 

@@ -45,7 +45,9 @@ typedef Rights {
   byte grantLeft, fallbackLeft, seatLeft;
   /* The member is as busy as it may be: a load starts as soon as there is a permit for it.
      An idler one would report the same permits, and run less. */
-  byte running
+  byte running;
+  bit known;   /* it has been answered since it last stopped */
+  bit unseated /* its seat has ended since it sent the report that is on its way */
 }
 
 /* A report, or the answer that has taken its place. */
@@ -133,6 +135,13 @@ inline plan(r) {
 
 /* Member.step: cancels the loads beyond keep, and starts loads up to the limit. */
 inline step(r) {
+#ifndef NO_FORFEIT
+  /* account.forgetEndedSeat */
+  if
+  :: hasStopped(r) && r.known -> r.whole = 0; r.half = 0; r.kept = 0; r.grant = 0; r.known = false; r.unseated = true
+  :: else
+  fi;
+#endif
   plan(r);
 #ifndef NO_CANCEL
   r.running = min(r.running, keep);
@@ -154,7 +163,7 @@ inline checkBudget() {
 /* account.report */
 inline send(r, m) {
   plan(r);
-  m.kind = report; m.permits = limit;
+  m.kind = report; m.permits = limit; r.unseated = false;
 #ifdef NO_RUNNING_COUNTS
   m.held = limit;
 #else
@@ -180,9 +189,6 @@ inline take(r, m, renews) {
 #ifndef NO_WAIT_FOR_NEW_SEAT
   :: m.whole != r.whole || m.half != r.half -> r.fallbackLeft = FALLBACK
 #endif
-#if defined(DEATH) && !defined(NO_WAIT_AFTER_STOP)
-  :: r.seatLeft == 0 -> r.fallbackLeft = FALLBACK
-#endif
   :: else
   fi;
 #ifdef NO_TERM_FROM_SENDING
@@ -193,7 +199,7 @@ inline take(r, m, renews) {
     r.cover[i] = (i < r.grantLeft -> max(r.cover[i], m.covered) : r.cover[i])
   }
 #ifdef DEATH
-  r.seatLeft = DEAD - m.age;
+  r.seatLeft = DEAD - m.age; r.known = true;
 #endif
   r.grant = m.grant; r.whole = m.whole; r.half = m.half;
   r.kept = max(r.kept, r.whole);
@@ -236,12 +242,8 @@ inline totalOthers(me) {
   }
 }
 
-/* entryAsReported. It may change the seat in m to the one that the ledger recognises. */
+/* entryAsReported */
 inline noteReport(e, m) {
-#ifndef NO_FORFEIT
-  m.half = (e.whole > 0 -> m.half : m.half & e.halves);
-  m.whole = min(m.whole, e.whole);
-#endif
   e.whole = m.whole; e.halves = m.half; e.held = m.held; e.promise = m.promise; e.life = DEAD
 }
 
@@ -358,7 +360,11 @@ active [MEMBERS] proctype member() {
       }
     }
   :: atomic {
+#ifdef NO_LATE_ANSWER_DROPPED
       sent.kind == answer ->
+#else
+      sent.kind == answer && !mine.unseated ->
+#endif
       if
       :: g = true
       :: g = false
