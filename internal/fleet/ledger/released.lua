@@ -113,7 +113,10 @@ local function shareWithReleased(ownLimit)
   local free, target = limit - theirs, limit
   if others >= limit then
     -- They run one load each whatever we do, so we take our proportion rather than nothing.
+    -- An override must not give us more than their loads left us before it.
     target = ceil(limit * ours / (ours + others))
+    local configured = lowestLimit() or limit
+    target = others < configured and min(target, configured - others) or target
     free = target
   elseif others > 0 then
     target = evenSplit(members, entries, want, limit)
