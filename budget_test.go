@@ -210,6 +210,23 @@ func TestOverrideSteersTheWholeFleet(t *testing.T) {
 	sharesBecome(t, "[3 3]", b, c)
 }
 
+func TestScanGoesByTheBudgetInForce(t *testing.T) {
+	for _, c := range []struct{ configured, override, leftForLoads int }{{6, 1, 1}, {1, 3, 2}} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			t.Parallel()
+			d, m := newDatabase("k", "v"), join(t, testserver.Redis(t).URL(), c.configured)
+			must(t, m.Override(bg, c.override, time.Hour))
+			held := d.holdScans()
+			newCache(t, d, m.store, filtered(d), under(m.Origin))
+			scan := <-held
+			defer scan.finish()
+			occupy(t, m, 5)
+			comesToRun(t, m, c.leftForLoads)
+			equal(t, "permits for loads", m.Stats().Limit, c.leftForLoads)
+		})
+	}
+}
+
 func TestOverrideSaysWhyItCannot(t *testing.T) {
 	t.Parallel()
 	r := testserver.Redis(t)

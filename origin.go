@@ -140,7 +140,8 @@ func (o *Origin) Name() string { return o.cfg.Name }
 //
 // Do returns when ctx ends even if fn does not, so after an error fn may still be
 // running. A panic in fn is returned as an error. If fn runs on a permit that was borrowed
-// from another process and Redis is lost, its context is cancelled, as at its Timeout.
+// from another process, and Redis is lost or that process falls silent, its context is
+// cancelled, as at its Timeout.
 // Do returns [ErrOverloaded] of its own only if it has not called fn.
 func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {
@@ -180,8 +181,11 @@ func (o *Origin) admitScan(ctx context.Context) (_ context.Context, release func
 	// as a caller, or the flood that it is to stop would keep it from starting.
 	var permit *origin.Permit
 	leave := func() {}
+	if o.member != nil {
+		o.member.Refresh(ctx) // a process that has just started does not know the budget in force
+	}
 	switch {
-	case o.member != nil && (o.cfg.Strict || o.cfg.FleetMaxLoads > 1):
+	case o.member != nil && (o.cfg.Strict || o.member.View().Limit > 1):
 		permit, leave, err = o.fleet().JoinAsScan(ctx)
 	case o.member == nil && (o.cfg.Strict || o.cfg.MaxLoads > 1):
 		permit, err = o.runner.Acquire(ctx, origin.Need{Class: origin.Caller})

@@ -98,6 +98,26 @@ func (f Fleet) join(queue *origin.Queue, fixed report, pools Pools) *Member {
 // View returns what the member last saw of its fleet.
 func (m *Member) View() View { return *m.lastSeen.Load() }
 
+// Refresh has the member report now, and waits until that has ended, or ctx has.
+func (m *Member) Refresh(ctx context.Context) {
+	select {
+	case <-m.fleet.Link.Tried(): // an earlier report would fail, and the member count as cut off
+	case <-ctx.Done():
+		return
+	}
+	done := make(chan struct{})
+	select {
+	case m.refresh <- done:
+	case <-m.told:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+	case <-m.told:
+	case <-ctx.Done():
+	}
+}
+
 // Leave gives up the member's permits. The queue must be closed. If loads are still
 // running, the member goes on reporting them in the background until they end.
 func (m *Member) Leave() {

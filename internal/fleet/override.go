@@ -54,16 +54,6 @@ func (m *Member) Override(ctx context.Context, loads int, lasts time.Duration) e
 		return err
 	}
 	// The override is set, so the wait for the next report may be cut short without an error.
-	done := make(chan struct{})
-	select {
-	case m.refresh <- done:
-	case <-m.told:
-	case <-ctx.Done():
-	}
-	select {
-	case <-done:
-	case <-m.told:
-	case <-ctx.Done():
-	}
+	m.Refresh(ctx)
 	return nil
 }
