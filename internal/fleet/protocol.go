@@ -69,6 +69,7 @@ type answer struct {
 	Epoch string `json:"epoch"` // changes whenever the roster starts anew
 
 	Seat    seat `json:"seat"`
+	StandIn part `json:"standIn"` // the shifts to use without Redis, while it has no seat
 	Grant   int  `json:"grant"`   // the most permits that its queue may have out
 	Covered int  `json:"covered"` // the most loads that may go on running for a term
 	Held    int  `json:"held"`    // what the ledger counts it as running

@@ -15,6 +15,7 @@ type rights struct {
 	strict, scan, leaving bool
 
 	seat       seat
+	standIn    part
 	fallbackAt clock.Instant // from then on it uses all of its seat, whatever its grant
 	seatEnds   clock.Instant // for a strict member: before the ledger could presume it dead
 
@@ -53,7 +54,7 @@ func (r *rights) take(a answer, sent, now clock.Instant) {
 	if !a.Stay && !r.distance.isFar() || a.Seat != r.seat {
 		r.fallbackAt = now.Add(fallbackAfter)
 	}
-	r.grant = a.Grant
+	r.grant, r.standIn = a.Grant, a.StandIn
 	r.setSeat(a.Seat, now)
 }
 
@@ -65,7 +66,7 @@ func (r *rights) setSeat(s seat, now clock.Instant) {
 }
 
 func (r *rights) leave(now clock.Instant) {
-	r.leaving, r.grant = true, 0
+	r.leaving, r.grant, r.standIn = true, 0, 0
 	r.setSeat(seat{}, now)
 }
 
@@ -77,6 +78,9 @@ func (r *rights) heldSeat() seat {
 	return r.seat
 }
 
+// shifts is the part that the member follows on the rota. At most one of the two is set.
+func (r *rights) shifts() part { return max(r.seat.Part, r.standIn) }
+
 func (r *rights) noteLoads(now clock.Instant, q loads) {
 	if r.keptWhole > r.seat.Whole {
 		r.keptWhole = max(min(r.keptWhole, q.RunningSince(r.shrunkAt)), r.seat.Whole)
@@ -85,8 +89,8 @@ func (r *rights) noteLoads(now clock.Instant, q loads) {
 	if r.overrunAt != 0 {
 		// It has used a whole permit where it owns a part. The bound is for a database that
 		// hung, after which the fleet should not stay idle for long.
-		owed := now.Sub(r.overrunAt) << max(r.seat.Part.depth(), 0)
-		r.restUntil = min(r.restUntil.Add(owed), now.Add(4*r.seat.Part.period()))
+		owed := now.Sub(r.overrunAt) << max(r.shifts().depth(), 0)
+		r.restUntil = min(r.restUntil.Add(owed), now.Add(4*r.shifts().period()))
 	}
 	r.overrunAt = 0
 }
@@ -141,8 +145,8 @@ func (r *rights) plan(now clock.Instant, reading origin.Reading, cutOff bool) pl
 		}
 	case r.seat.Whole > 0:
 		allow(r.seat.Whole, clock.Never)
-	case r.seat.Part > 0:
-		s := r.server.nextShift(r.seat.Part, now, reading.SlowLoad, r.strict)
+	case r.seat.Part > 0 || r.standIn > 0 && cutOff:
+		s := r.server.nextShift(r.shifts(), now, reading.SlowLoad, r.strict)
 		if now >= s.start {
 			keep(1, s.end.Add(-stopEarly/2))
 		} else if reading.Running > 0 {

@@ -331,6 +331,41 @@ func TestOverrideOutlivesRedisAndEndsOnTime(t *testing.T) {
 	}
 }
 
+// The loads from before the override hold every seat, so no new one has been dealt when Redis dies.
+func TestBudgetThatIsLoweredUnderSlowLoadsHoldsThroughAnOutage(t *testing.T) {
+	w := settled(t, 10, 10, 0)
+	w.loadTime = lasting(3 * time.Second)
+	for _, p := range w.procs {
+		p.setDemand(1)
+	}
+	w.loadTime = lasting(20 * ms)
+	w.override(2, time.Hour)
+	w.run(time.Second)
+	w.down = true
+	w.run(2100 * ms)
+	w.limit, w.peak = 2, 0
+	w.expect(12*time.Second, 0.1)
+	w.expect(cycle, 0.2)
+}
+
+func TestLoweredBudgetGivesNoMoreBesideProcessesOfFormat1(t *testing.T) {
+	w := quietWorld(t, 6)
+	var reportOthers func()
+	reportOthers = func() {
+		for _, id := range []string{"A", "B", "C", "D", "E"} {
+			w.redis.HSet(t.Context(), w.names.Ledger("db")[0], id, fmt.Sprint("1 1 ", (serverEpoch+w.now).Milliseconds(), " 6 6 1"))
+		}
+		w.after(time.Second, reportOthers)
+	}
+	reportOthers()
+	w.joinMany(3, 4)
+	w.run(3 * time.Second)
+	w.override(3, time.Hour)
+	if w.run(2 * time.Second); w.peak != 1 {
+		t.Errorf("%d loads ran beside the five of the others, on a budget of 6", w.peak)
+	}
+}
+
 func TestSeatsFollowTheLowestLimitAndWhatEachCanUse(t *testing.T) {
 	w := quietWorld(t, 20)
 	large, small, low := w.joinWith(20, 20), w.joinWith(20, 2), w.joinWith(8, 20)

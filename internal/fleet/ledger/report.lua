@@ -128,6 +128,11 @@ else
   addToTotals(reported, -1)
   local whole, part = chooseSeat(m, terms)
   reserveSeat(m, whole, part)
+  if whole == 0 and part == 0 then
+    answer.standIn = chooseStandIn(m, terms.seatBudget)
+  else
+    m.ticket = nil
+  end
   answer.covered = chooseGrant(m, old, whole, terms)
   addToTotals(m, 1)
   recountParts(reported, m)

@@ -102,6 +102,21 @@ local function chooseSeat(m, terms)
   return node == 1 and 1 or 0, node > 1 and node or 0
 end
 
+-- A member that is not strict loads without Redis even if it has no seat. In a crowd it is
+-- given shifts for that, which are reserved for nobody. They are dealt in turn, so that
+-- those who wait for seats come to no more than the budget between them.
+local function chooseStandIn(m, budget)
+  local depth = fairDepth(total('members') + 1, max(budget, 1))
+  if request.strict or m.scan or m.max == 0 or depth == 0 then
+    return nil
+  end
+  if not m.ticket then
+    head.tickets = (head.tickets or 0) + 1
+    m.ticket = head.tickets
+  end
+  return 2 ^ depth + m.ticket % 2 ^ depth
+end
+
 -- Reserves both the seat that the member has and the one that it is offered.
 local function reserveSeat(m, whole, part)
   local had = m.parts[1]
