@@ -104,11 +104,14 @@ func (s storm) troubleOne(w *world, p *proc) {
 	if p.cutOff || p.losesAnswer || p.lateBy > 0 || w.now < p.sparedUntil {
 		return
 	}
-	switch w.rand.IntN(3) {
+	switch w.rand.IntN(4) {
 	case 0:
 		p.cutOff = true
 	case 1:
 		p.losesAnswer = true
+	case 2:
+		p.distance = w.between(0, 110*ms)
+		w.after(w.between(0, 6*time.Second), func() { p.distance = 0 })
 	default:
 		p.lateBy = w.between(storeTimeout, 2*time.Second)
 	}
@@ -148,8 +151,8 @@ func (s storm) checkRecovery(t *testing.T, w *world) {
 	for w.down {
 		w.run(100 * ms)
 	}
-	for _, p := range w.living() {
-		p.cutOff, p.losesAnswer, p.lateBy = false, false, 0
+	for _, p := range w.procs {
+		p.cutOff, p.losesAnswer, p.lateBy, p.distance = false, false, 0, 0
 		p.setDemand(0)
 	}
 	w.run(deadAfter + 3*time.Second)
