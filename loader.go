@@ -1,6 +1,7 @@
 package levee
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,7 +52,7 @@ func (l loader[K, V]) loadMany(ctx context.Context, keys []K) ([]miss.Row[V], er
 		value, found := values[key]
 		switch err := guard.Vet("the loader", batch.Failed[key]); {
 		case err == nil && !found && batch.fromCache:
-			rows[i].Err, failure = errRowLeftOut, errRowLeftOut
+			rows[i].Err, failure = errRowLeftOut, cmp.Or(failure, errRowLeftOut) // the breaker needs the cause
 			failures++
 		case err == nil:
 			rows[i].Value, rows[i].Found = value, found

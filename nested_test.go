@@ -112,3 +112,32 @@ func TestOthersWhoWaitForACancelledBorrowerGetTheirValue(t *testing.T) {
 		equal(t, "loads, peak, errors", [3]int{d.loadsOf("inner k"), d.peakLoads(), int(inner.Stats().LoadErrors)}, [3]int{2, 1, 0})
 	})
 }
+
+func TestShedNestedCallIsNoFailureOfItsLoader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inner, full, held := onePermit(t, levee.Off)
+		o := newOrigin(t, levee.OriginConfig{})
+		do := func(ctx context.Context, _ string) (string, error) {
+			return "", full.Do(ctx, func(context.Context) error { return nil })
+		}
+		for name, cfg := range map[string]config{
+			"Get": {Load: inner.Get},
+			"Do":  {Load: do},
+			"Get in Do": {Load: func(ctx context.Context, key string) (string, error) {
+				return "", o.Do(ctx, func(ctx context.Context) error { _, err := inner.Get(ctx, key); return err })
+			}},
+			"GetMany of some keys": {LoadMany: func(ctx context.Context, keys []string) (map[string]string, error) {
+				return inner.GetMany(ctx, keys[:1])
+			}},
+		} {
+			cfg.Name, cfg.TTL, cfg.Origin = "outer", time.Hour, o
+			_, err := open(t, cfg).GetMany(bg, []string{"a", "b"})
+			wantErr(t, err, levee.ErrOverloaded)
+			equal(t, name+": failures", o.Stats().Failures, 0)
+		}
+		_ = insert(o, levee.ErrOverloaded)
+		equal(t, "failures once a function makes that error itself", o.Stats().Failures, 1)
+		served(held, 1)
+		synctest.Wait()
+	})
+}

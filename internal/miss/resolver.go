@@ -119,6 +119,9 @@ func (r *Resolver[K, V]) Resolve(ctx context.Context, reads []Read[K, V]) {
 		r.joinAndStart(ctx, from, reads)
 		r.awaitAll(ctx, reads, false)
 	}
+	for i := 0; from.parent != nil && i < len(reads); i++ {
+		from.parent.NoteNestedError(reads[i].Answer.Err)
+	}
 }
 
 // identify finds in ctx who makes the call, and puts that in the interest of each read that

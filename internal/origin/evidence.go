@@ -37,7 +37,7 @@ type report struct {
 type outcome uint8
 
 const (
-	unknown outcome = iota // it was cancelled, or its permit withdrawn
+	unknown outcome = iota // it was cancelled, lost its permit, or passed on the error of a nested call
 	succeeded
 	failed
 )

@@ -17,7 +17,8 @@ type Load struct {
 	IDs    []string // the texts of the keys that it loads
 
 	started, withdrawn bool
-	ended              atomic.Bool
+	passedOn           bool // its error is that of a nested call; see blame.go
+	ended, nestedShed  atomic.Bool
 	// lostNested means that a call of Do that the loader made has lost its permit. Do is not
 	// repeated, so the loader's failure is as little its fault as if it had lost its own.
 	lostNested atomic.Bool

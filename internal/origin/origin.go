@@ -84,8 +84,13 @@ func (o *Origin) WithTimeout(ctx context.Context) (context.Context, context.Canc
 
 // Do runs fn under the budget, as a caller. Inside a load it may borrow that load's permit.
 // It never calls fn twice, so it may fail if the permit is withdrawn.
-func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
+func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) (err error) {
 	load := &Load{Parent: LoadOf(ctx), For: RequesterOf(ctx), Source: &o.calls}
+	defer func() {
+		if load.passedOn || !load.started {
+			load.Parent.NoteNestedError(err)
+		}
+	}()
 	need := Need{Class: load.For.Class}
 	if load.For.Tenant != "" {
 		need.Tenants = []string{load.For.Tenant}
@@ -94,8 +99,7 @@ func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
 		need.Loans, load.Nested = []*Loan{loan}, true
 		defer loan.end(0) // Run has given fn its moment to return
 	}
-	err := o.Admit(need, load.Source, nil)
-	if err != nil {
+	if err = o.Admit(need, load.Source, nil); err != nil {
 		return err
 	}
 	if load.Permit, err = o.queue.Acquire(ctx, need); err != nil {

@@ -67,6 +67,8 @@ func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Cont
 		o.timeouts.Add(1)
 		err = timedOut(o.cfg.Timeout, err)
 		health.outcome, health.wasted = o.judge(err), 1
+	case load.passesOn(err):
+		load.passedOn = true
 	case !givenUp:
 		health.outcome, health.wasted = o.judge(err), o.wasted(health)
 	case !load.Nested && o.breaker.noteGivenUp(health):
