@@ -284,3 +284,70 @@ func TestHangOpensNoBreakerThatIsToldToIgnoreIt(t *testing.T) {
 		})
 	}
 }
+
+func TestNestedCallsThatFailOrHangAreStopped(t *testing.T) {
+	for name, nest := range nestedCalls {
+		for fault, during := range map[string]func(context.Context, []string) error{"fail": badRows, "hang": hang} {
+			t.Run(name+" "+fault, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					d, o := fullDatabase(), newOrigin(t, levee.OriginConfig{Timeout: time.Second})
+					d.onLoad(during)
+					optional := nest(t, d, o)
+					outer := impatient(t, fullDatabase(), o, func(ctx context.Context, key string) { optional(ctx, "bad "+key) })
+					if name == "Do" && fault == "hang" { // a Do that is given up counts only while nothing succeeds
+						outer = open(t, config{Name: "outer", TTL: time.Hour, Origin: o, Load: func(ctx context.Context, key string) (string, error) {
+							optional(ctx, key)
+							return "of " + key, nil
+						}})
+					}
+					readsSoundKeys(t, outer, "k")
+					if calls := d.callCount(); calls > 15 {
+						t.Errorf("%d of 50 nested calls reached the database", calls)
+					}
+					must(t, insert(o, nil))
+				})
+			})
+		}
+	}
+}
+
+func TestBadInnerKeyDoesNotStopTheOuterCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, o := fullDatabase(), newOrigin(t, levee.OriginConfig{})
+		d.onLoad(badRows)
+		inner := newCache(t, d, nil, under(o))
+		outer := open(t, config{Name: "outer", TTL: time.Hour, Origin: o, Load: func(ctx context.Context, key string) (string, error) {
+			if _, err := inner.Get(ctx, strings.TrimRight(key, "0123456789")); err != nil {
+				return "", fmt.Errorf("reading the shop: %w", err)
+			}
+			return "of " + key, nil
+		}})
+		every(t, 10*time.Millisecond, func(i int) { _, _ = outer.Get(bg, fmt.Sprint("bad", i)) })
+		readsSoundKeys(t, outer, "k")
+		equal(t, "loads of the bad key: ten, and one every BreakFor", d.loadsOf("bad"), 12)
+		equal(t, "openings", o.Stats().BreakerOpenings, 0)
+	})
+}
+
+func TestProbeMayReadWhatIsStoppedAndFailsWithIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, o := fullDatabase(), newOrigin(t, levee.OriginConfig{})
+		d.takes(0, errDown)
+		inner := newCache(t, d, nil, under(o))
+		for range 10 {
+			_ = insert(o, errDown)
+		}
+		read := func(ctx context.Context) error { _, err := inner.Get(ctx, "k"); return err }
+		probe := func() error { return o.Do(bg, func(ctx context.Context) error { return o.Do(ctx, read) }) }
+		time.Sleep(time.Second)
+		for range 10 {
+			_ = read(bg)
+		}
+		time.Sleep(time.Second)
+		wantErr(t, probe(), errDown)
+		wantText(t, probe(), "the breaker is open")
+		d.onLoad(nil)
+		time.Sleep(2 * time.Second)
+		must(t, probe())
+	})
+}

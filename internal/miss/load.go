@@ -90,7 +90,7 @@ func (b *batch[K, V]) inherited() origin.Requester {
 
 func (b *batch[K, V]) callLoader() (rows []Row[V], load *origin.Load, err error) {
 	load = &origin.Load{
-		Parent: b.parent, Permit: b.claim.Permit(), Nested: len(b.need.Loans) > 0,
+		Parent: b.parent, Permit: b.claim.Permit(), ForProbe: b.need.ForProbe(),
 		For: b.inherited(), Source: &b.source, IDs: make([]string, len(b.attempts)),
 	}
 	b.claim = nil // Run gives the permit back

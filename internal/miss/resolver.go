@@ -120,7 +120,10 @@ func (r *Resolver[K, V]) Resolve(ctx context.Context, reads []Read[K, V]) {
 		r.awaitAll(ctx, reads, false)
 	}
 	for i := 0; from.parent != nil && i < len(reads); i++ {
-		from.parent.NoteNestedError(reads[i].Answer.Err)
+		// A loader that has stopped waiting has its own context's error, which no load has answered for.
+		if err := reads[i].Answer.Err; err != ctx.Err() { //nolint:errorlint // A load's timeout wraps the same error.
+			from.parent.NoteNestedError(err)
+		}
 	}
 }
 

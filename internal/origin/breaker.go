@@ -32,10 +32,13 @@ type breaker struct {
 	nextWaiterAt clock.Instant
 }
 
-// A Source is where loads come from: one cache, or all the calls of Do. Its address
-// identifies it. The breaker's lock guards all but its name.
+// A Source is where loads come from: one cache, the calls of Do outside any load, or those
+// inside the loads of another source. Its address identifies it. The breaker's lock guards
+// all but its name.
 type Source struct {
 	Name string // for the log
+
+	calls *Source // see callsInside
 
 	state   sourceState
 	failing failingKeys
@@ -214,12 +217,25 @@ func (b *breaker) moveTo(s *Source, state sourceState) {
 	}
 }
 
+// callsInside returns the source of the calls of Do that the loaders of s make. They go by
+// those loaders' keys, so that a bad row or a missing table stops no other call of Do.
+func (b *breaker) callsInside(s *Source) *Source {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if s.calls == nil {
+		s.calls = &Source{Name: "Do inside " + s.Name, retired: s.retired}
+	}
+	return s.calls
+}
+
 // retire forgets a source that will load no more.
 func (b *breaker) retire(s *Source) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s.retired = true
-	delete(b.notClosed, s)
+	for ; s != nil; s = s.calls {
+		s.retired = true
+		delete(b.notClosed, s)
+	}
 }
 
 // state returns whether the breaker is open for any source, and how often it has opened.

@@ -11,14 +11,17 @@ import (
 type Load struct {
 	Parent *Load // the load that waits for this one, if any
 	Permit *Permit
-	Nested bool      // a running load of the same origin waits for it
 	For    Requester // which the calls that the loader makes inherit
 	Source *Source
 	IDs    []string // the texts of the keys that it loads
+	// ForProbe means that a probe of the same origin waits for it; see [Need.ForProbe].
+	ForProbe bool
 
 	started, withdrawn bool
 	passedOn           bool // its error is that of a nested call; see blame.go
-	ended, nestedShed  atomic.Bool
+	probing            bool // it is a probe, or a probe waits for it
+	nested             nestedErrors
+	ended              atomic.Bool
 	// lostNested means that a call of Do that the loader made has lost its permit. Do is not
 	// repeated, so the loader's failure is as little its fault as if it had lost its own.
 	lostNested atomic.Bool
@@ -63,7 +66,7 @@ func (l *Load) Withdrawn() bool { return l.withdrawn }
 func (l *Load) Lend(o *Origin) *Loan {
 	for ; l != nil; l = l.Parent {
 		if l.Permit.q == o.queue && !l.ended.Load() {
-			return &Loan{lender: l.Permit}
+			return &Loan{lender: l.Permit, load: l}
 		}
 	}
 	return nil

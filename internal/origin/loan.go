@@ -12,6 +12,7 @@ import (
 // The queue's lock guards the fields.
 type Loan struct {
 	lender *Permit
+	load   *Load // that runs on the lender
 	ended  bool
 }
 

@@ -38,6 +38,12 @@ func (n *Need) Add(other Need) {
 	}
 }
 
+// ForProbe reports whether a probe waits for the load, however deeply that is nested. The
+// breaker then lets it through, or a probe could fail only because of what else is stopped.
+func (n *Need) ForProbe() bool {
+	return slices.ContainsFunc(n.Loans, func(l *Loan) bool { return l.load.probing })
+}
+
 var onlyUnnamed = []string{""}
 
 func (n *Need) tenants() []string {

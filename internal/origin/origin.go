@@ -27,7 +27,7 @@ type Origin struct {
 	cfg     Config
 	queue   *Queue
 	breaker breaker
-	calls   Source // of Do
+	calls   Source // of Do, outside any load
 
 	loads, failures, timeouts, shedBreakerOpen atomic.Uint64
 }
@@ -52,7 +52,13 @@ func (o *Origin) Queue() *Queue { return o.queue }
 // Admit says whether a load of the keys may enter the queue. It may not if the breaker would
 // refuse it at the end of its wait. With ids left out, Run may refuse what Admit has let in.
 func (o *Origin) Admit(need Need, from *Source, ids []string) error {
-	if len(need.Loans) == 0 && !o.breaker.admit(from, ids, o.stalled()) {
+	var admitted bool
+	if len(need.Loans) == 0 {
+		admitted = o.breaker.admit(from, ids, o.stalled())
+	} else { // it can borrow a permit, so a stall does not hold it up
+		admitted = need.ForProbe() || o.Healthy(from, ids)
+	}
+	if !admitted {
 		return o.refuse()
 	}
 	return nil
@@ -96,10 +102,11 @@ func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) (err er
 		need.Tenants = []string{load.For.Tenant}
 	}
 	if loan := load.Parent.Lend(o); loan != nil {
-		need.Loans, load.Nested = []*Loan{loan}, true
+		need.Loans, load.ForProbe = []*Loan{loan}, loan.load.probing
+		load.Source, load.IDs = o.breaker.callsInside(loan.load.Source), loan.load.IDs
 		defer loan.end(0) // Run has given fn its moment to return
 	}
-	if err = o.Admit(need, load.Source, nil); err != nil {
+	if err = o.Admit(need, load.Source, load.IDs); err != nil {
 		return err
 	}
 	if load.Permit, err = o.queue.Acquire(ctx, need); err != nil {

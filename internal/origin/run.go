@@ -23,15 +23,12 @@ var errGoexit = errors.New("levee: the loader called runtime.Goexit")
 //
 // If the permit is withdrawn and the load fails, the error wraps ErrWithdrawn.
 func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Context) (T, error)) (result T, err error) {
-	// A nested load is part of one that the breaker has let through, perhaps as its probe.
-	var pass pass
-	if !load.Nested {
-		var ok bool
-		if pass, ok = o.breaker.allow(load.Source, load.IDs); !ok {
-			load.Permit.Release()
-			return result, o.refuse()
-		}
+	pass, ok := o.breaker.allow(load.Source, load.IDs)
+	if !ok && !load.ForProbe {
+		load.Permit.Release()
+		return result, o.refuse()
 	}
+	load.probing = pass.probe || load.ForProbe
 	// The record is deferred because IsFailure may end this goroutine, and a breaker
 	// whose probe is never recorded would stay open.
 	health := report{began: clock.Now()}
@@ -58,7 +55,7 @@ func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Cont
 	switch {
 	case err == nil || errs.IsNotFound(err):
 		health.outcome = succeeded
-	case load.withdrawn && load.Source == &o.calls:
+	case load.withdrawn && load.Permit.once.Load():
 		// Callers of Do take ErrOverloaded to mean that their write was never tried.
 		err = fmt.Errorf("levee: %w: %w", ErrWithdrawn, err)
 	case load.withdrawn:
@@ -71,7 +68,7 @@ func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Cont
 		load.passedOn = true
 	case !givenUp:
 		health.outcome, health.wasted = o.judge(err), o.wasted(health)
-	case !load.Nested && o.breaker.noteGivenUp(health):
+	case o.breaker.noteGivenUp(health):
 		health.outcome, health.wasted = o.judge(timedOut(o.cfg.Timeout, context.DeadlineExceeded)), 1
 	}
 	if health.outcome != succeeded && !load.ended.Load() {
