@@ -351,3 +351,49 @@ func TestProbeMayReadWhatIsStoppedAndFailsWithIt(t *testing.T) {
 		must(t, probe())
 	})
 }
+
+func TestBadKeyInABatchDoesNotStarveItsNeighbours(t *testing.T) {
+	for name, batch := range map[string]func(i int) []string{
+		"in one batch":        func(int) []string { return []string{"bad", "a", "b"} },
+		"in changing batches": func(i int) []string { return []string{"bad", "a", fmt.Sprint("mate", i)} },
+		"two bad keys":        func(i int) []string { return []string{fmt.Sprint("bad", i%2), "a"} },
+	} {
+		for _, outage := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", after an outage: ", outage), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					d := fullDatabase()
+					d.onLoad(badRows)
+					c := newCache(t, d, nil, batched(d))
+					for i := 0; outage && i < 10; i++ {
+						_, _ = c.Get(bg, fmt.Sprint("bad row ", i))
+					}
+					every(t, 150*time.Millisecond, func(i int) { _, _ = c.GetMany(bg, batch(i)) })
+					time.Sleep(10 * time.Second)
+					if calls := d.callCount(); calls > 25 {
+						t.Errorf("%d loads beside 67 bad batches", calls)
+					}
+					_, err := c.GetMany(bg, []string{"a", "new"})
+					// The whole cache waits for a probe. With two bad keys, "a" has looked like the cause
+					// of both failures, and it takes a minute to forget that.
+					for i := 0; outage && err != nil && i < 60; i++ {
+						time.Sleep(time.Second)
+						_, err = c.GetMany(bg, []string{"a", "new"})
+					}
+					must(t, err)
+				})
+			})
+		}
+	}
+}
+
+func TestOutageStopsBatchesThatOverlap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := fullDatabase()
+		d.takes(0, errDown)
+		c := newCache(t, d, nil, batched(d))
+		for i := range 200 {
+			_, _ = c.GetMany(bg, []string{"hot", fmt.Sprint(i), fmt.Sprint(i + 1)})
+		}
+		equal(t, "loads", d.callCount(), 11)
+	})
+}

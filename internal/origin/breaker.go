@@ -42,6 +42,7 @@ type Source struct {
 
 	state   sourceState
 	failing failingKeys
+	batches failedBatches
 	// A repeat is a failure of a key that had failed before. Repeats say nothing of the
 	// source's other keys, so they are left out of distinct.
 	all, distinct evidence
@@ -64,7 +65,7 @@ const (
 	// closed: only a key that has failed minLoads times in a row is paused.
 	closed sourceState = iota
 	// openForFailing: most loads fail, but of too few keys to condemn the others. Each key
-	// is paused after every failure.
+	// is paused after every failure, and so is each batch; see [failedBatches].
 	openForFailing
 	// open: every load is refused, bar one probe at a time.
 	open
@@ -100,14 +101,23 @@ func (b *breaker) refuses(s *Source, ids []string) bool {
 		return false
 	}
 	now := clock.Now()
-	lastFailure, repeat := s.failing.lastFailure(ids, now)
+	suspects := s.failing.suspects(ids, now)
 	switch {
 	case s.failing.refuses(ids, now, b.openFor):
 		return true
-	case s.state == openForFailing:
-		return repeat && now < lastFailure.Add(b.openFor)
+	case s.state == open && (s.probing || now < s.probeAt):
+		return true
+	case s.state == closed || suspects == 0:
+		return false
+	case s.state == open:
+		// A batch that has failed before waits twice as long, so that its neighbours get a probe.
+		same, _ := s.batches.within(forgetAge, now, suspects)
+		return now < s.repeatProbeAt || same && len(ids) > 1 && now < s.repeatProbeAt.Add(b.openFor)
+	case len(ids) == 1:
+		return now < s.failing[ids[0]].last.Add(b.openFor)
 	default:
-		return s.state == open && (s.probing || now < s.probeAt || repeat && now < s.repeatProbeAt)
+		same, full := s.batches.within(b.openFor, now, suspects)
+		return same || full
 	}
 }
 
@@ -165,7 +175,11 @@ func (b *breaker) recordSuccess(p pass, r report) {
 func (b *breaker) recordFailure(p pass, r report) {
 	s := p.source
 	s.lastFailure, s.successesAtFailure = r.ended, b.successes
-	repeat := s.failing.note(p.ids, r)
+	suspects := s.failing.note(p.ids, r)
+	repeat := suspects != 0
+	if repeat && len(p.ids) > 1 {
+		s.batches.note(suspects, r.ended)
+	}
 	if len(p.ids) == 1 && !repeat {
 		repeat, s.lastBlamed = s.lastBlamed != "" && s.lastBlamed == p.ids[0], p.ids[0]
 	}

@@ -14,7 +14,7 @@ const maxFailingKeys = 1024
 type failingKeys map[string]failingKey
 
 type failingKey struct {
-	last clock.Instant // when a load that had the key last failed
+	last clock.Instant // when it last failed alone, or else in a batch
 	// alone counts the failures of loads that had no other key. A batch does not say
 	// which of its keys is at fault.
 	alone int
@@ -26,17 +26,17 @@ func (f failingKeys) suspect(id string, n int, now clock.Instant) (failingKey, b
 	return key, ok && now.Sub(key.last) <= forgetAge && (n > 1 || key.alone > 0)
 }
 
-// lastFailure returns the latest failure of any suspect among the keys.
-func (f failingKeys) lastFailure(ids []string, now clock.Instant) (last clock.Instant, found bool) {
+// suspects returns those of the keys that are.
+func (f failingKeys) suspects(ids []string, now clock.Instant) (set suspectSet) {
 	if len(f) == 0 {
-		return 0, false
+		return 0
 	}
 	for _, id := range ids {
-		if key, ok := f.suspect(id, len(ids), now); ok {
-			last, found = max(last, key.last), true
+		if _, ok := f.suspect(id, len(ids), now); ok {
+			set.add(id)
 		}
 	}
-	return last, found
+	return set
 }
 
 // refuses reports whether the load is of one key, which keeps failing and is not due for a try.
@@ -48,24 +48,24 @@ func (f failingKeys) refuses(ids []string, now clock.Instant, pause time.Duratio
 	return key.alone >= minLoads && now < key.last.Add(pause)
 }
 
-// note takes a failed load. It is a repeat if a key that had failed before explains it.
-// The load's other keys are then not blamed.
-func (f *failingKeys) note(ids []string, r report) (repeat bool) {
-	_, repeat = f.lastFailure(ids, r.began)
+// note takes a failed load, and returns the suspects that it had. With any, it is a repeat.
+// Its other keys become suspects all the same, as one of them may be at fault too.
+func (f *failingKeys) note(ids []string, r report) suspectSet {
+	suspects := f.suspects(ids, r.began)
 	for _, id := range ids {
 		key, suspect := f.suspect(id, len(ids), r.began)
 		if !suspect {
-			if repeat {
-				continue
-			}
 			key = failingKey{}
 		}
-		if key.last = r.ended; len(ids) == 1 {
+		if len(ids) == 1 {
 			key.alone += max(1, int(r.wasted*minLoads/2)) // two timeouts are enough
+		} else if key.alone > 0 {
+			continue // a bad neighbour must not prolong its pause
 		}
+		key.last = r.ended
 		f.put(id, key)
 	}
-	return repeat
+	return suspects
 }
 
 func (f *failingKeys) put(id string, key failingKey) {

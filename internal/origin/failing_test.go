@@ -14,7 +14,7 @@ func TestFailingKeysAreBoundedAndKeepTheOneThatFailsOften(t *testing.T) {
 	for i := range 10 * maxFailingKeys {
 		now += 2
 		f.note([]string{strconv.Itoa(i)}, report{began: now - 1, ended: now - 1})
-		if repeat := f.note(hot, report{began: now, ended: now}); repeat != (i > 0) {
+		if repeat := f.note(hot, report{began: now, ended: now}) != 0; repeat != (i > 0) {
 			t.Fatalf("the hot key was forgotten after %d others", i)
 		}
 	}
