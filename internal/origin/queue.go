@@ -55,6 +55,7 @@ type Queue struct {
 
 	// These serve the fleet; see share.go.
 	limitUntil clock.Instant
+	seat       int
 	resumedAt  clock.Instant // when the limit last rose from zero
 	out        permitList
 	peakDemand int

@@ -21,6 +21,8 @@ var ErrWithdrawn = errors.New("this process lost its permit while the load ran")
 type Limit struct {
 	Permits int
 	Until   clock.Instant
+	// Seat is how many whole permits are the process's own, whether or not it has lent them.
+	Seat int
 }
 
 // SetLimit changes the number of permits. Those already out are not called back.
@@ -30,8 +32,19 @@ func (q *Queue) SetLimit(limit Limit) {
 	if q.limit == 0 && limit.Permits > 0 {
 		q.resumedAt = clock.Now()
 	}
-	q.limit, q.limitUntil = limit.Permits, limit.Until
+	q.limit, q.limitUntil, q.seat = limit.Permits, limit.Until, limit.Seat
 	q.dispatch()
+}
+
+// due is how many more permits the fleet will give if it is asked: the rest of the seat, or
+// one to a process that has none. Only a claim that waits can ask, so that many may wait
+// however short the queue is.
+func (q *Queue) due() int {
+	if !q.cfg.InFleet {
+		return 0
+	}
+	q.expireLimit()
+	return max(q.seat, 1) - max(q.limit, q.running)
 }
 
 // permitFree reports whether one more permit may go out now.

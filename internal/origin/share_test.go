@@ -180,3 +180,23 @@ func TestLoadDoesNotStartOnAWithdrawnPermit(t *testing.T) {
 		t.Errorf("got %v and %+v", err, o.Stats())
 	}
 }
+
+func TestMemberWithNoQueueWaitsForThePermitsThatItIsDue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := NewQueue(QueueConfig{MaxWait: time.Second, InFleet: true})
+		c := claims(q, 2, Caller)
+		wantPhases(t, "WS", c...)
+		if len(q.Shortage()) == 0 || q.Read().Demand != 1 {
+			t.Error("the fleet is not asked for a permit")
+		}
+		q.SetLimit(Limit{Permits: 1, Until: clock.Never})
+		ready(c[0])
+		wantPhases(t, "GS", c[0], q.Claim(Need{Class: Caller}, nil))
+		q.SetLimit(Limit{Until: clock.Never})
+		wantPhases(t, "S", claims(q, 1, Caller)...) // it runs a load already
+
+		q.SetLimit(Limit{Permits: 1, Seat: 3, Until: clock.Never})
+		wantPhases(t, "WWS", claims(q, 3, Caller)...)
+		q.Close()
+	})
+}

@@ -15,7 +15,7 @@ func (q *Queue) queued() int { return q.waiting.len() + q.ready.len() + q.aside 
 
 // shedIfFull makes room after a claim has joined either line.
 func (q *Queue) shedIfFull(newcomer *Claim) {
-	if newcomer.lane != nil && q.queued() > q.cfg.MaxQueue {
+	if newcomer.lane != nil && q.queued() > max(q.cfg.MaxQueue, q.due()) {
 		q.shedFull++
 		q.victim(newcomer).shed(errs.Overloaded(errQueueFull))
 		q.dispatch()
