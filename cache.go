@@ -108,7 +108,8 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 }
 
 // spareFlights is how many keys a cache may be reading from Redis, or waiting for
-// other processes to load, beyond those that the origin can run and queue.
+// other processes to load, beyond those that the origin can run and queue. The table
+// adds headroom for small and urgent calls.
 const spareFlights = 1 << 16
 
 // wireLocal builds the parts that live in this process alone.

@@ -6,8 +6,8 @@ import (
 	"github.com/levee/levee/internal/origin"
 )
 
-// A Caller says who a read or a call of [Origin.Do] is for. It decides only the order in the
-// Origin's queue, in this process, and never what a read returns.
+// A Caller says who a read or a call of [Origin.Do] is for. It decides only who goes first and
+// who is shed, in this process, and never what a read returns.
 type Caller struct {
 	// Priority is Normal by default.
 	Priority Priority

@@ -217,3 +217,30 @@ func TestLocalHitDoesNotLookForTheCaller(t *testing.T) {
 	_, err := c.GetMany(ctx, []string{"k"})
 	must(t, err)
 }
+
+func TestFloodOfKeysLeavesRoomForAnotherTenant(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		release := make(chan struct{})
+		c := open(t, config{
+			Name: "c", TTL: time.Hour, MaxBatch: 4096, Origin: newOrigin(t, levee.OriginConfig{MaxQueue: 1}),
+			LoadMany: func(_ context.Context, keys []string) (map[string]string, error) {
+				if keys[0] == "quiet" {
+					return map[string]string{"quiet": "v"}, nil
+				}
+				<-release
+				return nil, errDown
+			},
+		})
+		for _, job := range numbered("job", 18) {
+			go c.GetMany(of("noisy"), numbered(job+"-", 4096)) //nolint:errcheck // They fail once they are released.
+		}
+		synctest.Wait()
+		if n := c.Stats().Flights; n >= 18*4096 {
+			t.Errorf("all %d keys are in flight, so the flood proves nothing", n)
+		}
+		quiet := start(of("quiet"), c, "quiet")
+		synctest.Wait()
+		close(release)
+		gets(t, quiet, "v")
+	})
+}

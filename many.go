@@ -6,11 +6,12 @@ import (
 	"maps"
 
 	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/flight"
 	"github.com/levee/levee/internal/miss"
 )
 
 // maxWave is how many keys of one call are in flight at once.
-const maxWave = 4096
+const maxWave = flight.MaxKeys
 
 // GetMany is Get for several keys, with one round trip to Redis and only the
 // misses going to LoadMany. Absent and invalid keys are left out of the map. If

@@ -3,6 +3,7 @@ package flight
 import (
 	"errors"
 	"io"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -206,7 +207,7 @@ func TestTableHasALimitAndDrainsAtClose(t *testing.T) {
 		f, _, _ := tb.Join(key, nil, caller)
 		flights = append(flights, f)
 	}
-	if _, _, err := tb.Join("d", nil, caller); !errors.Is(err, errs.ErrOverloaded) {
+	if _, _, err := tb.Join("d", nil, Interest{Class: origin.Batch}); !errors.Is(err, errs.ErrOverloaded) {
 		t.Errorf("got %v past the limit", err)
 	}
 	drained := tb.Close()
@@ -223,5 +224,28 @@ func TestTableHasALimitAndDrainsAtClose(t *testing.T) {
 		if n := len(tb.shards[i].keys); n > 0 {
 			t.Errorf("%d keys are left in a shard", n)
 		}
+	}
+}
+
+func TestFloodLeavesRoomForSmallerAndMoreUrgentCalls(t *testing.T) {
+	tb := newTestTable()
+	for _, in := range []Interest{
+		{Class: origin.Batch, Keys: 1},
+		{Class: origin.Caller, Keys: MaxKeys},
+		{Class: origin.Caller, Keys: 1000},
+		{Class: origin.Caller, Keys: 500},
+		{Class: origin.Caller, Keys: 1},
+		{Class: origin.Critical, Keys: MaxKeys},
+	} {
+		before := tb.Len()
+		for err := error(nil); err == nil; {
+			_, _, err = tb.Join(strconv.Itoa(tb.Len()), nil, in)
+		}
+		if room := tb.Len() - before; room < in.Keys {
+			t.Errorf("%+v had room for %d keys", in, room)
+		}
+	}
+	if n := tb.flights.Load(); n != 3+20_480 {
+		t.Errorf("the full table has %d flights", n)
 	}
 }

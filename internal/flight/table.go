@@ -59,7 +59,8 @@ type keyState[K comparable, V any] struct {
 	fences  uint32
 }
 
-// NewTable returns a table of at most limit flights, in front of a tier.
+// NewTable returns a table in front of a tier. Past limit flights, it keeps a bounded
+// headroom for some callers; see room.go.
 func NewTable[K comparable, V any](tier *local.Tier[K, V], limit int) *Table[K, V] {
 	t := &Table[K, V]{local: tier, limit: int64(limit), seed: maphash.MakeSeed(), drained: make(chan struct{})}
 	for i := range t.shards {
@@ -124,7 +125,7 @@ func (t *Table[K, V]) Join(key K, seen *local.Entry[V], in Interest) (*Flight[K,
 		f.ended.Store(true)
 		return f, Joiner, nil
 	}
-	if t.flights.Add(1) > t.limit {
+	if t.flights.Add(1) > t.limit+in.headroom() {
 		t.flights.Add(-1)
 		return nil, 0, errFull
 	}
@@ -188,7 +189,7 @@ func (t *Table[K, V]) SetPinned(key K, pinned bool) {
 }
 
 // Len counts the flights that have not ended.
-func (t *Table[K, V]) Len() int { return int(min(t.flights.Load(), t.limit)) }
+func (t *Table[K, V]) Len() int { return int(min(t.flights.Load(), t.limit+maxHeadroom)) }
 
 // Close closes the tier and refuses new flights. It is called once, and returns
 // a channel that is closed when the last flight has ended.

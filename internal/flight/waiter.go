@@ -11,6 +11,7 @@ import (
 type Interest struct {
 	Class  origin.Class
 	Tenant string
+	Keys   int          // how many its call asks for at once; see headroom
 	Loan   *origin.Loan // from the load that is asking, if one is
 	// Unattended means that the party will neither wait nor leave, as when a read
 	// that has been answered sets off a refresh.

@@ -131,9 +131,15 @@ func (r *Resolver[K, V]) Resolve(ctx context.Context, reads []Read[K, V]) {
 // will wait. If none will, it does not look. The loan is nil unless a loader makes the call.
 func (r *Resolver[K, V]) identify(ctx context.Context, reads []Read[K, V]) (from starter, loan *origin.Loan) {
 	from.requester.Class = origin.Caller
-	looked := false
+	looked, keys := false, 0
+	for i := range reads {
+		if reads[i].NeedsFlight {
+			keys++
+		}
+	}
 	for i := range reads {
 		in := &reads[i].Interest
+		in.Keys = keys
 		if !reads[i].NeedsFlight || in.Unattended {
 			continue
 		}
