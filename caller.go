@@ -24,7 +24,8 @@ type Priority int
 // The priorities.
 const (
 	// Batch loads start only when no other caller waits. They leave a quarter of the
-	// permits, rounded up, to the others, unless the process has only one.
+	// permits, rounded up, to the others, unless the process has only one. The refreshes
+	// that Batch reads set off, and Warm, keep to the same share.
 	Batch Priority = -1
 	// Normal is the priority of a context that has no Caller.
 	Normal Priority = 0

@@ -244,3 +244,34 @@ func TestFloodOfKeysLeavesRoomForAnotherTenant(t *testing.T) {
 		gets(t, quiet, "v")
 	})
 }
+
+func TestBackgroundWorkForBatchLeavesAQuarterOfThePermits(t *testing.T) {
+	get := func(ctx context.Context, c *cache, key string) { _, _ = c.Get(ctx, key) }
+	for name, test := range map[string]struct {
+		stale func(*config)
+		read  func(context.Context, *cache, string)
+	}{
+		"StaleWhileRevalidate": {func(c *config) { c.StaleWhileRevalidate = time.Hour }, get},
+		"StaleIfError":         {func(c *config) { c.StaleIfError = time.Hour }, get},
+		"Warm":                 {func(*config) {}, func(ctx context.Context, c *cache, key string) { _ = c.Warm(ctx, key) }},
+	} {
+		for priority, want := range map[levee.Priority]int{levee.Batch: 3, levee.Normal: 4} {
+			t.Run(fmt.Sprint(name, priority), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					d, keys := fullDatabase(), numbered("k", 30)
+					d.takes(time.Second, nil)
+					c := newCache(t, d, nil, under(newOrigin(t, levee.OriginConfig{MaxLoads: 4})), test.stale, func(c *config) { c.TTL = time.Minute })
+					for _, key := range keys {
+						must(t, c.Set(bg, key, "old"))
+					}
+					time.Sleep(2 * time.Minute)
+					for _, key := range keys {
+						go test.read(at(priority), c, key)
+					}
+					time.Sleep(11 * time.Second) // far past MaxWait, which sheds no background work
+					equal(t, "peak, loads", [2]int{d.peakLoads(), d.callCount()}, [2]int{want, len(keys)})
+				})
+			})
+		}
+	}
+}

@@ -201,7 +201,7 @@ func (f *Flight[K, V]) AnswerEarly(a Answer[V]) {
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
 	f.filling = true
-	if slices.Max(f.callers[origin.Background+1:]) == 0 {
+	if slices.Max(f.callers[origin.Batch:]) == 0 {
 		return // nobody is in a hurry, and the old entry can be served until the end
 	}
 	// A caller who has had the new value must not find the old one on its next read.

@@ -21,6 +21,7 @@ import (
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/errs"
 	"github.com/levee/levee/internal/local"
+	"github.com/levee/levee/internal/origin"
 )
 
 const (
@@ -134,6 +135,9 @@ func (t *Table[K, V]) Join(key K, seen *local.Entry[V], in Interest) (*Flight[K,
 		s.keys[key] = k
 	}
 	f.state, k.current = k, f
+	if in.Class.IsBatch() { // it is the job's work even after its caller has left with a stale copy
+		f.minClass = origin.BatchBackground
+	}
 	f.add(in)
 	return f, Starter, nil
 }

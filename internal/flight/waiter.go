@@ -76,7 +76,7 @@ func (f *Flight[K, V]) answerOrChanged(in Interest, untilEnd, cancelled bool) (a
 	switch {
 	case f.ended.Load(), f.answered && !untilEnd:
 		a = f.answer
-	case f.answered && cancelled && in.Class != origin.Background:
+	case f.answered && cancelled && !in.Class.IsBackground():
 		a = f.answer
 	case !untilEnd && f.staleAllowedUntil != 0 && clock.Now() < f.staleAllowedUntil:
 		a = f.staleCopy()

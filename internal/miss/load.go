@@ -36,7 +36,7 @@ func (o *outcome[V]) answer() flight.Answer[V] {
 func (b *batch[K, V]) load() {
 	began := clock.Now()
 	rows, load, err := b.callLoader()
-	if load.Started() && b.need.Class == origin.Background {
+	if load.Started() && b.need.Class.IsBackground() {
 		b.Count.BackgroundLoads.Add(1)
 	}
 
@@ -79,6 +79,8 @@ func (b *batch[K, V]) inherited() origin.Requester {
 	switch r.Class {
 	case origin.Background:
 		return b.requester
+	case origin.BatchBackground:
+		return origin.Requester{Class: origin.Batch, Tenant: b.requester.Tenant}
 	case origin.LowPriority: // that is about this key, and not about those that the loader reads
 		r.Class = origin.Caller
 	}

@@ -128,7 +128,8 @@ func (r *Resolver[K, V]) Resolve(ctx context.Context, reads []Read[K, V]) {
 }
 
 // identify finds in ctx who makes the call, and puts that in the interest of each read that
-// will wait. If none will, it does not look. The loan is nil unless a loader makes the call.
+// needs a flight. If none does, it does not look. The loan is nil unless a loader makes the
+// call and will wait.
 func (r *Resolver[K, V]) identify(ctx context.Context, reads []Read[K, V]) (from starter, loan *origin.Loan) {
 	from.requester.Class = origin.Caller
 	looked, keys := false, 0
@@ -140,7 +141,13 @@ func (r *Resolver[K, V]) identify(ctx context.Context, reads []Read[K, V]) (from
 	for i := range reads {
 		in := &reads[i].Interest
 		in.Keys = keys
-		if !reads[i].NeedsFlight || in.Unattended {
+		if !reads[i].NeedsFlight {
+			continue
+		}
+		if in.Unattended {
+			if in.Class == origin.Background {
+				in.Class = origin.RequesterOf(ctx).ClassOf(in.Class)
+			}
 			continue
 		}
 		if !looked {
@@ -182,7 +189,7 @@ func (r *Resolver[K, V]) join(ctx context.Context, read *Read[K, V], parent *ori
 
 	var role flight.Role
 	err := ctx.Err()
-	if err != nil && read.Interest.Class != origin.Background {
+	if err != nil && !read.Interest.Class.IsBackground() {
 		// A value that this process has just loaded is as good as one in its local tier.
 		if a, ok := r.cfg.Flights.EarlyAnswer(read.Key); ok {
 			read.Answer, read.Stale = a, false
@@ -223,7 +230,7 @@ func (r *Resolver[K, V]) awaitAll(ctx context.Context, reads []Read[K, V], mayRe
 
 // await takes the flight's answer, or a stale copy in place of a failure.
 func (r *Resolver[K, V]) await(ctx context.Context, read *Read[K, V], late bool) {
-	warming := read.Interest.Class == origin.Background // only a stored, fresh value will do
+	warming := read.Interest.Class.IsBackground() // only a stored, fresh value will do
 	a, ok := read.flight.Wait(ctx.Done(), read.Interest, warming || late)
 	if !ok {
 		a.Err = ctx.Err()

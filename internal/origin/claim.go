@@ -136,7 +136,7 @@ func (c *Claim) Update(need Need) {
 		c.setBorrower(true)
 	default:
 		c.leavePhase()
-		if c.topClass = max(c.topClass, c.need.Class); need.Class > c.topClass || c.need.Class == Background {
+		if c.topClass = max(c.topClass, c.need.Class); need.Class > c.topClass || c.need.Class.IsBackground() {
 			c.since = clock.Now()
 		}
 		c.need = need

@@ -7,13 +7,20 @@ type Class uint8
 
 // The classes, lowest first.
 const (
-	Background  Class = iota // refreshes and warm-up
-	Batch                    // a caller that may take only some of the permits; see batchLimit
-	LowPriority              // a caller whose key probably does not exist
+	Background      Class = iota // refreshes and warm-up
+	BatchBackground              // those that a Batch caller has set off, which share its limit
+	Batch                        // a caller that may take only some of the permits; see batchLimit
+	LowPriority                  // a caller whose key probably does not exist
 	Caller
 	Critical
 	Classes = iota
 )
+
+// IsBackground reports whether no reader waits in the class. Its claims wait without a bound.
+func (c Class) IsBackground() bool { return c <= BatchBackground }
+
+// IsBatch reports whether the class is held to batchLimit.
+func (c Class) IsBatch() bool { return c == Batch || c == BatchBackground }
 
 // batchLimit is how many permits Batch loads may hold. They leave a quarter, rounded up, so
 // that another caller need not wait for one of them to end. A lone permit cannot be kept
@@ -51,6 +58,8 @@ func RequesterOf(ctx context.Context) Requester {
 // wait for in the given one.
 func (r Requester) ClassOf(read Class) Class {
 	switch {
+	case read == Background && r.Class == Batch:
+		return BatchBackground
 	case read == Background:
 		return Background
 	case read == LowPriority && r.Class > LowPriority:

@@ -18,7 +18,7 @@ type Permit struct {
 	borrower *Permit       // nil unless it is lent
 	onVacate chan struct{} // made when its lender waits for it
 
-	batch     bool // its load is of the class Batch
+	batch     bool // its load counts against batchLimit
 	counted   bool
 	overdue   bool // see markOverdue
 	released  bool // its own load is over
@@ -33,7 +33,7 @@ type Permit struct {
 }
 
 func (q *Queue) newPermit(class Class) *Permit {
-	p := &Permit{q: q, batch: class == Batch}
+	p := &Permit{q: q, batch: class.IsBatch()}
 	p.count()
 	q.lookahead.lastGrant = p.since
 	return p

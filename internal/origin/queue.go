@@ -20,7 +20,7 @@ var ErrWaited = errors.New("waited too long for a permit")
 type QueueConfig struct {
 	Limit    int           // permits at first; see SetLimit
 	MaxQueue int           // claims that wait for a turn or a permit
-	MaxWait  time.Duration // of a claim above Background
+	MaxWait  time.Duration // of a claim that a reader waits for
 	Rate     float64       // turns given per second; 0 for no limit
 	InFleet  bool          // its permits can be withdrawn
 }
@@ -105,7 +105,7 @@ func (q *Queue) grantPermit() bool {
 
 // hasRoom reports whether the class may hold one more permit, should one be free.
 func (q *Queue) hasRoom(class Class) bool {
-	if class != Batch {
+	if !class.IsBatch() {
 		return true
 	}
 	q.expireLimit()
@@ -113,11 +113,11 @@ func (q *Queue) hasRoom(class Class) bool {
 }
 
 // nextClass returns the highest class that waits for a turn. It passes over Batch while that
-// has all the turns that it may, so that refreshes can use the permits that it leaves.
+// has all the turns that it may, so that others' refreshes can use the permits that it leaves.
 func (q *Queue) nextClass() (_ Class, found bool) {
 	for class := Class(Classes); class > 0; {
 		class--
-		if q.waiting[class].len > 0 && (class != Batch || q.batchTurnFree()) {
+		if q.waiting[class].len > 0 && (!class.IsBatch() || q.batchTurnFree()) {
 			return class, true
 		}
 	}
@@ -142,7 +142,7 @@ func (q *Queue) giveTurn() bool {
 	// before the process had any permit says nothing of how fast the lane drains.
 	lane := q.waiting[class].rotate()
 	c := lane.oldest()
-	if class > Background && !c.steppedBack && clock.Now().Sub(max(c.since, q.resumedAt)) > q.cfg.MaxWait/2 {
+	if !class.IsBackground() && !c.steppedBack && clock.Now().Sub(max(c.since, q.resumedAt)) > q.cfg.MaxWait/2 {
 		c = lane.newest()
 	}
 	c.moveTo(Preparing)
@@ -151,7 +151,7 @@ func (q *Queue) giveTurn() bool {
 
 func (q *Queue) turnFree(class Class) bool {
 	spare := q.spare(class)
-	return (spare > 0 || spare+q.lookahead.turns(q.limit, q.running) > 0) && (class != Batch || q.batchTurnFree())
+	return (spare > 0 || spare+q.lookahead.turns(q.limit, q.running) > 0) && (!class.IsBatch() || q.batchTurnFree())
 }
 
 // spare is how many permits are left for a class once those who have their turns are served.
@@ -168,7 +168,7 @@ func (q *Queue) spare(class Class) int {
 func (q *Queue) batchTurnFree() bool {
 	q.expireLimit()
 	limit := batchLimit(q.limit)
-	return limit-q.runningBatch-q.turns[Batch]+q.lookahead.turns(limit, q.runningBatch) > 0
+	return limit-q.runningBatch-q.turns[Batch]-q.turns[BatchBackground]+q.lookahead.turns(limit, q.runningBatch) > 0
 }
 
 // takeToken applies the rate. If it says no, dispatch runs again when it would say yes.

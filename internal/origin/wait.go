@@ -16,7 +16,7 @@ import (
 // shed callers that a dead one lets through.
 func (c *Claim) timeLeft() time.Duration {
 	q := c.q
-	if c.need.Class == Background || q.cfg.MaxWait == clock.Forever {
+	if c.need.Class.IsBackground() || q.cfg.MaxWait == clock.Forever {
 		return clock.Forever
 	}
 	return c.since.Add(q.cfg.MaxWait).Add(min(q.lookahead.span(), q.cfg.MaxWait)).Sub(clock.Now())
