@@ -23,6 +23,9 @@ type prepared struct {
 // prepare has the database prepare a query, under the budget like any other work.
 // An error that is returned, not in the result, is that of the connection.
 func (d *database) prepare(ctx context.Context, query string) (prepared, error) {
+	if d.noPermit != nil {
+		return prepared{}, d.noPermit
+	}
 	result := make(chan prepared, 1) // Do may return before its function does
 	try := func(ctx context.Context) error {
 		conn, err := d.loads.Conn(ctx)
@@ -34,11 +37,14 @@ func (d *database) prepare(ctx context.Context, query string) (prepared, error) 
 		result <- prepared{n, err}
 		return ctx.Err()
 	}
-	deadline := time.Now().Add(permitPatience)
+	deadline := time.Now().Add(d.patience)
 	err := d.origin.Do(ctx, try)
 	for errors.Is(err, levee.ErrOverloaded) && time.Now().Before(deadline) { // a newcomer has no permit at first
 		time.Sleep(askEvery)
 		err = d.origin.Do(ctx, try)
+	}
+	if errors.Is(err, levee.ErrOverloaded) {
+		d.noPermit = err
 	}
 	if err != nil {
 		return prepared{}, err
@@ -51,9 +57,14 @@ func (d *database) prepare(ctx context.Context, query string) (prepared, error) 
 func (d *database) checkQueries(ctx context.Context, k *cacheConfig, src *source) (parameters int) {
 	check := func(path, query string) (n int, ok bool) {
 		p, err := d.prepare(ctx, query)
-		if err != nil {
-			src.report("origins."+k.origin+".url", "cannot connect: %s", src.redact(err.Error()))
-		} else if p.err != nil {
+		switch origin, shed := "origins."+k.origin, errors.Is(err, levee.ErrOverloaded); {
+		case shed && d.strict && d.inFleet:
+			src.report(origin+".strict", "got no permit to check the queries; with strict, Redis must be reachable at start (%v)", err)
+		case shed:
+			src.report(origin, "got no permit to check the queries (%v)", err)
+		case err != nil:
+			src.report(origin+".url", "cannot connect: %s", src.redact(err.Error()))
+		case p.err != nil:
 			src.report(path, "does not prepare: %s", src.redact(p.err.Error()))
 		}
 		return p.parameters, err == nil && p.err == nil

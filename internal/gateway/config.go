@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -31,8 +32,9 @@ type config struct {
 
 type originConfig struct {
 	levee.OriginConfig
-	path string
-	url  string
+	patience time.Duration // in place of permitPatience, for tests
+	path     string
+	url      string
 }
 
 type cacheConfig struct {

@@ -34,11 +34,15 @@ type database struct {
 	loads   *sql.DB
 	scans   *sql.DB // without the timeout, and connected only during a scan
 	inFleet bool
+	strict  bool
+
+	patience time.Duration // of the checks at start, for a permit
+	noPermit error         // why one check got none, so that the others do not wait as long again
 }
 
 // openDatabase reports its errors to src, and returns nil then. It makes no connection.
 func openDatabase(cfg *originConfig, dir string, src *source) *database {
-	d := &database{inFleet: cfg.FleetMaxLoads > 0}
+	d := &database{inFleet: cfg.FleetMaxLoads > 0, strict: cfg.Strict, patience: cmp.Or(cfg.patience, permitPatience)}
 	if cfg.Timeout != levee.Off && cfg.Timeout != levee.Forever {
 		d.timeout = cmp.Or(cfg.Timeout, defaultTimeout)
 	}
@@ -78,22 +82,17 @@ func (d *database) close() {
 	}
 }
 
-// load runs a cache's query, and returns the body of the answer.
-func (d *database) load(ctx context.Context, query string, args []any, many bool) ([]byte, error) {
+// load runs a cache's query, and returns the body of the answer. running ends when the
+// gateway closes.
+func (d *database) load(ctx, running context.Context, query string, args []any, many bool) ([]byte, error) {
 	conn, err := d.loads.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
 
-	if _, embedded := d.dialect.(sqliteDialect); !embedded && d.timeout > 0 {
-		// On cancellation a driver drops the connection, and the server goes on with
-		// the statement, outside the budget. So wait for the server's own timeout. The
-		// library answers the readers on time all the same.
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), d.timeout+serverGrace)
-		defer cancel()
-	}
+	ctx, cancel := d.statementContext(ctx, running)
+	defer cancel()
 	rows, err := conn.QueryContext(ctx, query, args...)
 	if err != nil {
 		return nil, d.dialect.explain(err)
@@ -101,6 +100,23 @@ func (d *database) load(ctx context.Context, query string, args []any, many bool
 	defer rows.Close()
 	body, err := encodeRows(rows, d.dialect, many)
 	return body, d.dialect.explain(err)
+}
+
+// statementContext returns the context under which a load's statement runs.
+//
+// On cancellation a driver drops the connection, and the server goes on with the statement,
+// outside the budget. So a load waits for the server's own timeout, or with none for as long
+// as the gateway runs. The library answers the readers on time all the same. SQLite really
+// stops a statement, and has no timeout of its own.
+func (d *database) statementContext(load, running context.Context) (context.Context, context.CancelFunc) {
+	switch _, embedded := d.dialect.(sqliteDialect); {
+	case embedded:
+		return load, func() {}
+	case d.timeout == 0:
+		return running, func() {}
+	default:
+		return context.WithTimeout(context.WithoutCancel(load), d.timeout+serverGrace)
+	}
 }
 
 // makeRoom frees a connection for a scan that has one of the process's own permits. The pool

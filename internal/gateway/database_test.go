@@ -233,6 +233,39 @@ func TestStrictReachesTheOrigin(t *testing.T) {
 	}
 }
 
+func TestStrictGatewayThatCannotReachRedisSaysSo(t *testing.T) {
+	t.Parallel()
+	_, vars := users(t)
+	server := testserver.Redis(t)
+	vars["REDIS"] = server.URL()
+	server.Freeze()
+	defer server.Thaw()
+	yaml := oneCache("SELECT ?", "strict: true\n    fleet_max_loads: 2\n    max_wait: 10ms", "") + "redis:\n  url: ${REDIS}\n  timeout: 10ms\n"
+	cfg, err := parseConfig("levee.yaml", []byte(yaml), vars.lookup)
+	must(t, err)
+	cfg.origins[0].patience = time.Millisecond
+	_, err = open(t.Context(), cfg, quiet)
+	if text := fmt.Sprint(err); !strings.Contains(text, "levee.yaml:4: origins.db.strict: ") || !strings.Contains(text, "Redis") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestStatementOnAServerOutlastsItsLoad(t *testing.T) {
+	load, lose := context.WithCancel(t.Context())
+	lose()
+	for _, timeout := range []time.Duration{time.Minute, 0} {
+		running, stop := context.WithCancel(t.Context())
+		ctx, cancel := (&database{dialect: postgresDialect{}, timeout: timeout}).statementContext(load, running)
+		if ctx.Err() != nil {
+			t.Errorf("with a timeout of %v, the statement ends with its load", timeout)
+		}
+		if stop(); timeout == 0 && ctx.Err() == nil {
+			t.Error("a statement with no timeout outlasts the gateway")
+		}
+		cancel()
+	}
+}
+
 func TestSQLiteValuesAreExact(t *testing.T) {
 	db, vars := users(t)
 	execute(t, db, "CREATE TABLE kinds (id INTEGER, f REAL, absent TEXT, raw BLOB, empty BLOB, day DATE, at TIMESTAMP)",

@@ -93,7 +93,7 @@ func (g *gateway) openCaches(ctx, background context.Context, cfg *config) {
 		d := g.databases[k.origin]
 		k.Store, k.Origin, k.Logger, k.ValidKey = g.store, d.origin, g.log, k.validKey
 		k.Load = func(ctx context.Context, key string) ([]byte, error) {
-			body, err := d.load(ctx, k.query, slices.Repeat([]any{key}, parameters[i]), k.manyRows)
+			body, err := d.load(ctx, background, k.query, slices.Repeat([]any{key}, parameters[i]), k.manyRows)
 			return body, cfg.src.hide(err)
 		}
 		if k.Filter != nil {
