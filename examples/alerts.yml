@@ -19,7 +19,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The breaker of {{ $labels.origin }} is open most of the time
-          description: So many loads fail that levee has stopped sending them. Only cached values are served.
+          description: So many loads of one or more caches, or calls of Do, fail that levee has stopped sending them. Their misses are shed or served stale, and the rest go on. The log names what is stopped.
 
       - alert: LeveeWritesWaiting
         expr: levee_store_pending_writes > 0
