@@ -18,7 +18,8 @@ func budgetCommand() *cobra.Command {
   levee budget shop --reset`,
 	}
 	target := targetFlags(cmd, gateway.LocateOrigin)
-	loads := cmd.Flags().Int("set", 0, "run at most `N` loads at once in the whole fleet")
+	loads := new(int)
+	cmd.Flags().Var(decimalFlag(loads, 0), "set", "run at most `N` loads at once in the whole fleet")
 	lasts := cmd.Flags().Duration("for", 0, "how long --set lasts, up to 24h")
 	reset := cmd.Flags().Bool("reset", false, "end the override now")
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")

@@ -35,6 +35,7 @@ caches: {orders: {origin: shop, query: "SELECT ?", ttl: 1m}}`), 0o600))
 		code       int
 	}{
 		{`shop --redis ` + viewer, "PERMITS", 0},
+		{`shop --set 010 --for 30m`, "10 for another", 0},
 		{`shop --set 2 --for 30m`, "2 for another", 0},
 		{`shop --json --config ` + file, `"budget": 2`, 0},
 		{`shop --reset`, "override    none", 0},

@@ -54,18 +54,18 @@ func drillCommand() *cobra.Command {
 	shared := cmd.PersistentFlags()
 	shared.BoolVar(&opts.Real, "real", false, "start a scratch redis-server and MariaDB or MySQL in place of the embedded parts")
 	shared.StringVar(&opts.RedisURL, "redis", "", "use your Redis at this `URL` (redis:// or rediss://)")
-	shared.IntVar(&opts.Procs, "procs", 4, "worker processes")
+	shared.Var(decimalFlag(&opts.Procs, 4), "procs", "worker processes")
 	shared.BoolVar(&report.JSON, "json", false, "print the rows as one JSON array")
 
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&opts.DBURL, "db", "", "use, and overload, your database at this `URL` (mysql:// or postgres://)")
 	flags.StringSliceVar(&opts.Strategies, "strategy", nil, "run only the strategies with these `names`")
-	flags.IntVar(&opts.Rows, "rows", 100_000, "orders in the table")
-	flags.IntVar(&opts.Budget, "budget", 5, "loads that levee may run at once, and connections that the drill's database allows")
-	flags.IntVar(&opts.Callers, "callers", 3000, "callers in all processes together, in stampede")
-	flags.IntVar(&opts.Absent, "absent", 20_000, "reads of absent users in all processes together, in penetration")
-	flags.IntVar(&opts.Rate, "rate", 1000, "reads a second in all processes together, in scenarios with steady traffic")
+	flags.Var(decimalFlag(&opts.Rows, 100_000), "rows", "orders in the table")
+	flags.Var(decimalFlag(&opts.Budget, 5), "budget", "loads that levee may run at once, and connections that the drill's database allows")
+	flags.Var(decimalFlag(&opts.Callers, 3000), "callers", "callers in all processes together, in stampede")
+	flags.Var(decimalFlag(&opts.Absent, 20_000), "absent", "reads of absent users in all processes together, in penetration")
+	flags.Var(decimalFlag(&opts.Rate, 1000), "rate", "reads a second in all processes together, in scenarios with steady traffic")
 	flags.BoolVar(&opts.Freeze, "freeze", false, "freeze Redis instead of killing it, in outage")
 	flags.DurationVar(&slow, "slow", 0, "add this `delay` to each round trip to Redis instead of killing it, in outage")
 	flags.Lookup("slow").NoOptDefVal = drill.DefaultSlow.String()
@@ -124,7 +124,7 @@ func replayCommand(opts *drill.Options, report *drill.Report) *cobra.Command {
 		},
 	}
 	cmd.Flags().DurationVar(&replay.TTL, "ttl", 24*time.Hour, "TTL of each value, by the clock of the replay and not of the trace")
-	cmd.Flags().IntVar(&replay.LocalSize, "local-size", 100_000, "values in the local tier of each process")
+	cmd.Flags().Var(decimalFlag(&replay.LocalSize, 100_000), "local-size", "values in the local tier of each process")
 	// The flag is known here only so that its refusal can give a reason.
 	cmd.Flags().String("html", "", "")
 	cmd.Flags().Lookup("html").Hidden = true

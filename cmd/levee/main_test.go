@@ -136,6 +136,7 @@ func TestBadInputIsExplainedWithoutThePassword(t *testing.T) {
 		"flood":                                  "choose from stampede",
 		"--absent 0":                             "--absent is 0",
 		"race --strategy lease":                  "choose from none, levee",
+		"--rows=-010":                            "--rows is -10",
 		"--procs 0":                              "--procs is 0",
 		"--rows=-1 --json":                       "--rows is -1",
 		"--callers many":                         "--callers",
