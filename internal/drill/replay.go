@@ -80,7 +80,8 @@ func Replay(ctx context.Context, opts Options, replay ReplayOptions, observer Ob
 		return row, err
 	}
 	observer.Note("Redis:    " + note)
-	observer.Note(fmt.Sprintf("Cache:    %d processes with %d local values each, and a TTL of %v", opts.Procs, replay.LocalSize, replay.TTL))
+	observer.Note(fmt.Sprintf("Cache:    %s with %s each, and a TTL of %v",
+		counted(opts.Procs, "process"), counted(replay.LocalSize, "local value"), replay.TTL))
 
 	f, err := startFleet(opts.Worker, opts.Procs)
 	if err != nil {
@@ -103,7 +104,7 @@ func (f fleet) replay(ctx context.Context, trace traceFile, observer Observer) (
 			total.add(r.Tally)
 		}
 		clear(hands)
-		observer.Progress(fmt.Sprintf("replay: %d reads", total.Reads))
+		observer.Progress("replay: " + counted(total.Reads, "read"))
 		return err
 	}
 	err = trace.each(ctx, func(key []byte) error {

@@ -60,7 +60,7 @@ func (r *Report) Replayed(row ReplayRow) {
 	if r.JSON {
 		return
 	}
-	fmt.Fprintf(r.Out, "\nreplay: %d reads made %d loads.\n\n", row.Requests, row.OriginLoads)
+	fmt.Fprintf(r.Out, "\nreplay: %s made %s.\n\n", counted(row.Requests, "read"), counted(row.OriginLoads, "load"))
 	table := tabwriter.NewWriter(r.Out, 0, 0, 2, ' ', tabwriter.AlignRight)
 	const line = "%-5s\t%d\t%d\t%.2f%%\t\n"
 	fmt.Fprint(table, "tier \treads\thits\thit ratio\t\n")
@@ -139,7 +139,7 @@ func printTable(out io.Writer, result Result) {
 	gap := "\n"
 	for _, row := range result.Rows {
 		if row.TopError != "" {
-			fmt.Fprintf(out, "%s  %s, %d of %d errors: %s\n", gap, row.Strategy, row.TopErrorCount, row.Errors, row.TopError)
+			fmt.Fprintf(out, "%s  %s, %d of %s: %s\n", gap, row.Strategy, row.TopErrorCount, counted(row.Errors, "error"), row.TopError)
 			gap = ""
 		}
 	}

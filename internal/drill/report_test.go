@@ -42,3 +42,12 @@ func TestProgressOnATerminalIsWipedAtTheEnd(t *testing.T) {
 		t.Errorf("got %q, want %q", &screen, want)
 	}
 }
+
+func TestOneOfAThingIsSingular(t *testing.T) {
+	var out, progress strings.Builder
+	report := Report{Out: &out, Err: &progress}
+	report.Replayed(ReplayRow{Requests: 1, OriginLoads: 1})
+	if !strings.Contains(out.String(), "1 read made 1 load.") {
+		t.Errorf("got %s", &out)
+	}
+}

@@ -17,8 +17,8 @@ const (
 var avalanche = scenario{
 	name: "avalanche",
 	story: func(s Shape, t orders.Table) string {
-		return fmt.Sprintf("%d keys are filled together with a TTL of %v, then read %d times a second for %v.",
-			min(avalancheKeys, t.Users()), avalancheTTL, s.Rate, avalancheLength)
+		return fmt.Sprintf("%d keys are filled together with a TTL of %v, then read %s a second for %v.",
+			min(avalancheKeys, t.Users()), avalancheTTL, counted(s.Rate, "time"), avalancheLength)
 	},
 	// The fill ends cueTime before play, so this is when the last key of it expires.
 	fault:      func(Shape) Fault { return Fault{"TTL has ended", avalancheTTL - cueTime, avalancheTTL - cueTime} },

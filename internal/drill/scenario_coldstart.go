@@ -17,8 +17,8 @@ const (
 var coldStart = scenario{
 	name: "cold-start",
 	story: func(s Shape, t orders.Table) string {
-		return fmt.Sprintf("A fleet serves %d keys and stops, and their values are lost. A new fleet then gets %d reads a second for %v.",
-			min(coldStartKeys, t.Users()), s.Rate, coldStartLength)
+		return fmt.Sprintf("A fleet serves %s and stops, and their values are lost. A new fleet then gets %s a second for %v.",
+			counted(min(coldStartKeys, t.Users()), "key"), counted(s.Rate, "read"), coldStartLength)
 	},
 	fault:      func(Shape) Fault { return Fault{Name: "New fleet"} },
 	strategies: []strategy{recommended, warmHot},

@@ -25,9 +25,9 @@ const (
 var crowd = scenario{
 	name: "crowd",
 	story: func(s Shape, t orders.Table) string {
-		return fmt.Sprintf("%d processes share a budget of %d. Each second brings %d reads of new keys, whose loads take %v. "+
+		return fmt.Sprintf("%d processes share a budget of %d. Each second brings %s of new keys, whose loads take %v. "+
 			"One process gets them all for %v, and then they are spread over the fleet for %v.",
-			s.Procs, s.Budget, crowdWave(s, t), crowdHold, crowdAllBusyAt, crowdWaves*crowdWaveEvery-crowdAllBusyAt)
+			s.Procs, s.Budget, counted(crowdWave(s, t), "read"), crowdHold, crowdAllBusyAt, crowdWaves*crowdWaveEvery-crowdAllBusyAt)
 	},
 	fault:      func(Shape) Fault { return Fault{"All are busy", crowdAllBusyAt, crowdWaves * crowdWaveEvery} },
 	strategies: []strategy{unprotected, recommended},

@@ -21,8 +21,8 @@ var outageSpan = span{From: time.Second, To: 6 * time.Second}
 var outage = scenario{
 	name: "outage",
 	story: func(s Shape, t orders.Table) string {
-		return fmt.Sprintf("%d warm keys with a TTL of %v are read %d times a second for %v. %s",
-			min(outageKeys, t.Users()), outageTTL, s.Rate, outageLength, outageEvents(s))
+		return fmt.Sprintf("%d warm keys with a TTL of %v are read %s a second for %v. %s",
+			min(outageKeys, t.Users()), outageTTL, counted(s.Rate, "time"), outageLength, outageEvents(s))
 	},
 	fault:      func(s Shape) Fault { return Fault{"Redis " + outageKind(s), outageSpan.From, outageSpan.To} },
 	strategies: []strategy{unprotected, recommended},

@@ -30,8 +30,8 @@ const (
 var penetration = scenario{
 	name: "penetration",
 	story: func(s Shape, t orders.Table) string {
-		return fmt.Sprintf("%d reads of absent users come within %v, among %d real reads a second and %d new users, on an indexed table of %d orders.",
-			s.Absent, penetrationLength, s.Rate, newUsers, t.Rows)
+		return fmt.Sprintf("Absent users are read %s within %v, among %s a second and %d new users, on an indexed table of %s.",
+			counted(s.Absent, "time"), penetrationLength, counted(s.Rate, "real read"), newUsers, counted(t.Rows, "order"))
 	},
 	fault:      func(Shape) Fault { return Fault{"Absent reads", 0, penetrationLength} },
 	strategies: []strategy{unprotected, notFoundOnly, keyRuleOnly, filterOnly, guarded},

@@ -18,8 +18,8 @@ const (
 var stampede = scenario{
 	name: "stampede",
 	story: func(s Shape, _ orders.Table) string {
-		return fmt.Sprintf("%d callers read one key just after its TTL of %v has run out. Each process last read it at %v.",
-			s.Callers, stampedeTTL, stampedeLastRead)
+		return fmt.Sprintf("%s read one key just after its TTL of %v has run out. Each process last read it at %v.",
+			counted(s.Callers, "caller"), stampedeTTL, stampedeLastRead)
 	},
 	fault:      func(Shape) Fault { return Fault{"TTL ends", stampedeTTL, stampedeTTL} },
 	strategies: []strategy{unprotected, localLock, leaseOnly, staleCopy, zooKeeperLock, refreshAhead, pinned, recommended},

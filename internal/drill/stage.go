@@ -68,8 +68,8 @@ func (s *stage) loadNote() string {
 	if slices.Equal(s.opts.scenarios(), []*scenario{&crowd}) {
 		return fmt.Sprintf("Load:     SUM(price) on an index, slowed to %v; levee's budget is %d", crowdHold, s.opts.Budget)
 	}
-	return fmt.Sprintf("Load:     SUM(price) over %d orders, from %d processes; levee's budget is %d",
-		s.opts.Rows, s.opts.Procs, s.opts.Budget)
+	return fmt.Sprintf("Load:     SUM(price) over %s, from %s; levee's budget is %d",
+		counted(s.opts.Rows, "order"), counted(s.opts.Procs, "process"), s.opts.Budget)
 }
 
 func (s *stage) openZooKeeper(ctx context.Context) error {

@@ -33,10 +33,10 @@ func (s *stage) openDatabase(ctx context.Context) (note string, err error) {
 		note = fmt.Sprintf("yours, with its own connection limit, in the tables %s*", s.tableName)
 		err = s.useOwnDatabase(ctx)
 	case s.opts.Real:
-		note = fmt.Sprintf("a real MariaDB or MySQL that allows %d connections, started for this run", s.opts.Budget)
+		note = fmt.Sprintf("a real MariaDB or MySQL that allows %s, started for this run", counted(s.opts.Budget, "connection"))
 		err = s.startMySQL(ctx)
 	default:
-		note = fmt.Sprintf("embedded (SQLite behind a gate that allows %d connections)", s.opts.Budget)
+		note = fmt.Sprintf("embedded (SQLite behind a gate that allows %s)", counted(s.opts.Budget, "connection"))
 		err = s.startSQLite()
 	}
 	created := map[string]bool{}
@@ -57,7 +57,7 @@ func (s *stage) createTable(ctx context.Context, table orders.Table) error {
 			return nil
 		})
 	}
-	s.observer.Progress(fmt.Sprintf("inserting %d orders", table.Rows))
+	s.observer.Progress("inserting " + counted(table.Rows, "order"))
 	if err := asAdmin(ctx, table, func(admin *orders.Client) error { return admin.Create(ctx) }); err != nil {
 		return fmt.Errorf("creating the table %s: %w", table.Name, err)
 	}
