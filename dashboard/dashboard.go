@@ -76,7 +76,7 @@ func AddCache[K comparable, V any](d *Dashboard, cache *levee.Cache[K, V]) {
 	d.caches = enlist(d.caches, watchCache(cache, d.now()))
 }
 
-// AddOrigin shows the origin's loads against its budget, its queue and its breaker.
+// AddOrigin shows the origin's loads against its permits, its queue and its breaker.
 // Adding it again does nothing.
 func (d *Dashboard) AddOrigin(origin *levee.Origin) {
 	d.mu.Lock()

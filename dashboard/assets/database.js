@@ -14,15 +14,16 @@ function originCard(origin, frame) {
   return el("section", "card origin",
     cardHead("Origin", origin.name, fleet, origin.breaker_open ? badge("Breaker open", "bad") : badge("Breaker closed", "good")),
     facts(
-      fact("Running", `${count(origin.running)} of ${count(origin.limit)}`, `peak ${count(origin.peak_running)}`),
+      fact("Running", count(origin.running), `peak ${count(origin.peak_running)}`),
+      fact("Permits now", count(origin.limit), "of this process"),
       fact("Queued", count(origin.queued), `peak ${count(origin.peak_queued)}`, origin.queued ? "warn" : ""),
       fact("Loads", count(origin.loads), `${count(origin.timeouts)} timed out`),
       fact("Failures", count(origin.failures), counted(origin.breaker_openings, "breaker trip")),
       titled(reasons, fact("Shed", count(shed), "loads"))),
     el("div", "columns",
-      chart("Loads at once, against the budget", "medium", own, origin.history, [
+      chart("Loads at once, against this process's permits", "medium", own, origin.history, [
         { label: "Peak running", color: "loaded", shape: "area", value: (s) => s.running },
-        { label: "Budget", color: "ink", shape: "limit", value: (s) => s.limit },
+        { label: "Permits", color: "ink", shape: "limit", value: (s) => s.limit },
       ]),
       chart("Loads waiting for a permit", "medium", own, origin.history, [
         { label: "Peak queued", color: "filtered", shape: "area", value: (s) => s.queued },
