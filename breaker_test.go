@@ -284,3 +284,116 @@ func TestHangOpensNoBreakerThatIsToldToIgnoreIt(t *testing.T) {
 		})
 	}
 }
+
+func TestNestedCallsThatFailOrHangAreStopped(t *testing.T) {
+	for name, nest := range nestedCalls {
+		for fault, during := range map[string]func(context.Context, []string) error{"fail": badRows, "hang": hang} {
+			t.Run(name+" "+fault, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					d, o := fullDatabase(), newOrigin(t, levee.OriginConfig{Timeout: time.Second})
+					d.onLoad(during)
+					optional := nest(t, d, o)
+					outer := impatient(t, fullDatabase(), o, func(ctx context.Context, key string) { optional(ctx, "bad "+key) })
+					if name == "Do" && fault == "hang" { // a Do that is given up counts only while nothing succeeds
+						outer = open(t, config{Name: "outer", TTL: time.Hour, Origin: o, Load: func(ctx context.Context, key string) (string, error) {
+							optional(ctx, key)
+							return "of " + key, nil
+						}})
+					}
+					readsSoundKeys(t, outer, "k")
+					if calls := d.callCount(); calls > 15 {
+						t.Errorf("%d of 50 nested calls reached the database", calls)
+					}
+					must(t, insert(o, nil))
+				})
+			})
+		}
+	}
+}
+
+func TestBadInnerKeyDoesNotStopTheOuterCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, o := fullDatabase(), newOrigin(t, levee.OriginConfig{})
+		d.onLoad(badRows)
+		inner := newCache(t, d, nil, under(o))
+		outer := open(t, config{Name: "outer", TTL: time.Hour, Origin: o, Load: func(ctx context.Context, key string) (string, error) {
+			if _, err := inner.Get(ctx, strings.TrimRight(key, "0123456789")); err != nil {
+				return "", fmt.Errorf("reading the shop: %w", err)
+			}
+			return "of " + key, nil
+		}})
+		every(t, 10*time.Millisecond, func(i int) { _, _ = outer.Get(bg, fmt.Sprint("bad", i)) })
+		readsSoundKeys(t, outer, "k")
+		equal(t, "loads of the bad key: ten, and one every BreakFor", d.loadsOf("bad"), 12)
+		equal(t, "openings", o.Stats().BreakerOpenings, 0)
+	})
+}
+
+func TestProbeMayReadWhatIsStoppedAndFailsWithIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, o := fullDatabase(), newOrigin(t, levee.OriginConfig{})
+		d.takes(0, errDown)
+		inner := newCache(t, d, nil, under(o))
+		for range 10 {
+			_ = insert(o, errDown)
+		}
+		read := func(ctx context.Context) error { _, err := inner.Get(ctx, "k"); return err }
+		probe := func() error { return o.Do(bg, func(ctx context.Context) error { return o.Do(ctx, read) }) }
+		time.Sleep(time.Second)
+		for range 10 {
+			_ = read(bg)
+		}
+		time.Sleep(time.Second)
+		wantErr(t, probe(), errDown)
+		wantText(t, probe(), "the breaker is open")
+		d.onLoad(nil)
+		time.Sleep(2 * time.Second)
+		must(t, probe())
+	})
+}
+
+func TestBadKeyInABatchDoesNotStarveItsNeighbours(t *testing.T) {
+	for name, batch := range map[string]func(i int) []string{
+		"in one batch":        func(int) []string { return []string{"bad", "a", "b"} },
+		"in changing batches": func(i int) []string { return []string{"bad", "a", fmt.Sprint("mate", i)} },
+		"two bad keys":        func(i int) []string { return []string{fmt.Sprint("bad", i%2), "a"} },
+	} {
+		for _, outage := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", after an outage: ", outage), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					d := fullDatabase()
+					d.onLoad(badRows)
+					c := newCache(t, d, nil, batched(d))
+					for i := 0; outage && i < 10; i++ {
+						_, _ = c.Get(bg, fmt.Sprint("bad row ", i))
+					}
+					every(t, 150*time.Millisecond, func(i int) { _, _ = c.GetMany(bg, batch(i)) })
+					time.Sleep(10 * time.Second)
+					if calls := d.callCount(); calls > 25 {
+						t.Errorf("%d loads beside 67 bad batches", calls)
+					}
+					_, err := c.GetMany(bg, []string{"a", "new"})
+					// The whole cache waits for a probe. With two bad keys, "a" has looked like the cause
+					// of both failures, and it takes a minute to forget that.
+					for i := 0; outage && err != nil && i < 60; i++ {
+						time.Sleep(time.Second)
+						_, err = c.GetMany(bg, []string{"a", "new"})
+					}
+					must(t, err)
+				})
+			})
+		}
+	}
+}
+
+func TestOutageStopsBatchesThatOverlap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := fullDatabase()
+		d.takes(0, errDown)
+		c := newCache(t, d, nil, batched(d))
+		for i := range 200 {
+			_, _ = c.GetMany(bg, []string{"hot", fmt.Sprint(i), fmt.Sprint(i + 1)})
+		}
+		equal(t, "loads", d.callCount(), 11)
+	})
+}

@@ -6,8 +6,8 @@ import (
 	"github.com/levee/levee/internal/origin"
 )
 
-// A Caller says who a read or a call of [Origin.Do] is for. It decides only the order in the
-// Origin's queue, in this process, and never what a read returns.
+// A Caller says who a read or a call of [Origin.Do] is for. It decides only who goes first and
+// who is shed, in this process, and never what a read returns.
 type Caller struct {
 	// Priority is Normal by default.
 	Priority Priority
@@ -24,7 +24,8 @@ type Priority int
 // The priorities.
 const (
 	// Batch loads start only when no other caller waits. They leave a quarter of the
-	// permits, rounded up, to the others, unless the process has only one.
+	// permits, rounded up, to the others, unless the process has only one. The refreshes
+	// that Batch reads set off, and Warm, keep to the same share.
 	Batch Priority = -1
 	// Normal is the priority of a context that has no Caller.
 	Normal Priority = 0

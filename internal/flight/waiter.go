@@ -11,6 +11,7 @@ import (
 type Interest struct {
 	Class  origin.Class
 	Tenant string
+	Keys   int          // how many its call asks for at once; see headroom
 	Loan   *origin.Loan // from the load that is asking, if one is
 	// Unattended means that the party will neither wait nor leave, as when a read
 	// that has been answered sets off a refresh.
@@ -75,7 +76,7 @@ func (f *Flight[K, V]) answerOrChanged(in Interest, untilEnd, cancelled bool) (a
 	switch {
 	case f.ended.Load(), f.answered && !untilEnd:
 		a = f.answer
-	case f.answered && cancelled && in.Class != origin.Background:
+	case f.answered && cancelled && !in.Class.IsBackground():
 		a = f.answer
 	case !untilEnd && f.staleAllowedUntil != 0 && clock.Now() < f.staleAllowedUntil:
 		a = f.staleCopy()

@@ -36,7 +36,7 @@ func (o *outcome[V]) answer() flight.Answer[V] {
 func (b *batch[K, V]) load() {
 	began := clock.Now()
 	rows, load, err := b.callLoader()
-	if load.Started() && b.need.Class == origin.Background {
+	if load.Started() && b.need.Class.IsBackground() {
 		b.Count.BackgroundLoads.Add(1)
 	}
 
@@ -79,6 +79,8 @@ func (b *batch[K, V]) inherited() origin.Requester {
 	switch r.Class {
 	case origin.Background:
 		return b.requester
+	case origin.BatchBackground:
+		return origin.Requester{Class: origin.Batch, Tenant: b.requester.Tenant}
 	case origin.LowPriority: // that is about this key, and not about those that the loader reads
 		r.Class = origin.Caller
 	}
@@ -90,7 +92,7 @@ func (b *batch[K, V]) inherited() origin.Requester {
 
 func (b *batch[K, V]) callLoader() (rows []Row[V], load *origin.Load, err error) {
 	load = &origin.Load{
-		Parent: b.parent, Permit: b.claim.Permit(), Nested: len(b.need.Loans) > 0,
+		Parent: b.parent, Permit: b.claim.Permit(), ForProbe: b.need.ForProbe(),
 		For: b.inherited(), Source: &b.source, IDs: make([]string, len(b.attempts)),
 	}
 	b.claim = nil // Run gives the permit back

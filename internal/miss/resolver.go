@@ -119,16 +119,35 @@ func (r *Resolver[K, V]) Resolve(ctx context.Context, reads []Read[K, V]) {
 		r.joinAndStart(ctx, from, reads)
 		r.awaitAll(ctx, reads, false)
 	}
+	for i := 0; from.parent != nil && i < len(reads); i++ {
+		// A loader that has stopped waiting has its own context's error, which no load has answered for.
+		if err := reads[i].Answer.Err; err != ctx.Err() { //nolint:errorlint // A load's timeout wraps the same error.
+			from.parent.NoteNestedError(err)
+		}
+	}
 }
 
 // identify finds in ctx who makes the call, and puts that in the interest of each read that
-// will wait. If none will, it does not look. The loan is nil unless a loader makes the call.
+// needs a flight. If none does, it does not look. The loan is nil unless a loader makes the
+// call and will wait.
 func (r *Resolver[K, V]) identify(ctx context.Context, reads []Read[K, V]) (from starter, loan *origin.Loan) {
 	from.requester.Class = origin.Caller
-	looked := false
+	looked, keys := false, 0
+	for i := range reads {
+		if reads[i].NeedsFlight {
+			keys++
+		}
+	}
 	for i := range reads {
 		in := &reads[i].Interest
-		if !reads[i].NeedsFlight || in.Unattended {
+		in.Keys = keys
+		if !reads[i].NeedsFlight {
+			continue
+		}
+		if in.Unattended {
+			if in.Class == origin.Background {
+				in.Class = origin.RequesterOf(ctx).ClassOf(in.Class)
+			}
 			continue
 		}
 		if !looked {
@@ -170,7 +189,7 @@ func (r *Resolver[K, V]) join(ctx context.Context, read *Read[K, V], parent *ori
 
 	var role flight.Role
 	err := ctx.Err()
-	if err != nil && read.Interest.Class != origin.Background {
+	if err != nil && !read.Interest.Class.IsBackground() {
 		// A value that this process has just loaded is as good as one in its local tier.
 		if a, ok := r.cfg.Flights.EarlyAnswer(read.Key); ok {
 			read.Answer, read.Stale = a, false
@@ -211,7 +230,7 @@ func (r *Resolver[K, V]) awaitAll(ctx context.Context, reads []Read[K, V], mayRe
 
 // await takes the flight's answer, or a stale copy in place of a failure.
 func (r *Resolver[K, V]) await(ctx context.Context, read *Read[K, V], late bool) {
-	warming := read.Interest.Class == origin.Background // only a stored, fresh value will do
+	warming := read.Interest.Class.IsBackground() // only a stored, fresh value will do
 	a, ok := read.flight.Wait(ctx.Done(), read.Interest, warming || late)
 	if !ok {
 		a.Err = ctx.Err()
