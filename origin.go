@@ -35,7 +35,8 @@ type OriginConfig struct {
 	// Rate is the most loads started per second in this process.
 	Rate float64
 	// MaxQueue is the most loads that wait for a permit. The default is 10,000.
-	// With Off, a load that cannot start at once is shed.
+	// With Off, a load that cannot start at once is shed, unless it waits only for the fleet
+	// to hand over a permit that this process is due: its seat, or one if it runs nothing.
 	MaxQueue int
 	// MaxWait is how long a caller's load waits for a permit. The default is 2 s.
 	// With Off, it waits as long as its callers do.
@@ -51,7 +52,8 @@ type OriginConfig struct {
 	// The default is 2 s.
 	BreakFor time.Duration
 	// IsFailure says which errors the breaker counts. The default is all. It is not
-	// asked about a not-found or a caller's own cancellation, which never count.
+	// asked about a not-found or a caller's own cancellation, which never count. A nested
+	// read's error counts against the cache that was read, and not the loader that returns it.
 	IsFailure func(error) bool
 	// Logger is slog.Default() by default.
 	Logger *slog.Logger

@@ -162,5 +162,6 @@ func (r *rights) plan(now clock.Instant, reading origin.Reading, cutOff bool) pl
 	case cutOff && !r.strict && !r.scan && !r.leaving:
 		allow(1, clock.Never) // it can learn nothing, and promise 6 has it load
 	}
+	p.limit.Seat = r.seat.Whole
 	return p
 }
