@@ -38,7 +38,6 @@ type account struct {
 
 	answer     answer // the last one
 	answeredAt clock.Instant
-	roundTrip  time.Duration
 
 	want           int
 	wantAt, readAt clock.Instant
@@ -128,7 +127,7 @@ func (a *account) report(now clock.Instant, permits, running int) report {
 	r := &a.last
 	r.Seq++
 	r.Want, r.Permits, r.Running, r.Seat = a.want, permits, running, a.rights.heldSeat()
-	r.RoundTrip, r.Far = a.roundTrip.Milliseconds(), a.rights.distance.isFar()
+	r.RoundTrip, r.Far = a.rights.distance.roundTrip.Milliseconds(), a.rights.distance.isFar()
 	// The server's clock was past answer.Now at answeredAt, so this errs early.
 	r.Fallback = a.answer.Now + a.rights.fallbackAt.Sub(a.answeredAt).Milliseconds()
 	if o := a.answer.Override; o != nil {
@@ -144,7 +143,7 @@ func (a *account) answered(now clock.Instant, ans answer) {
 		return
 	}
 	a.inFlight, a.failing = false, false
-	a.answer, a.answeredAt, a.roundTrip = ans, now, now.Sub(a.sentAt)
+	a.answer, a.answeredAt = ans, now
 	a.last.Acked, a.last.Epoch = a.last.Seq, ans.Epoch
 	a.reportBy(a.sentAt.Add(time.Duration(ans.NextReport) * time.Millisecond))
 	a.rights.take(ans, a.sentAt, now)

@@ -14,16 +14,16 @@ const (
 // A distance says whether a member is so far from Redis that it is better off on its seat,
 // as in an outage, than with loans.
 type distance struct {
-	tooSlow bool // the last answer could not have renewed a loan
-	costly  bool // handing a permit over wastes more than the rota does
-	streak  int
+	roundTrip time.Duration // of the last report that was answered
+	costly    bool          // handing a permit over wastes more than the rota does
+	streak    int
 }
 
-func (d *distance) isFar() bool { return d.tooSlow || d.costly }
+func (d *distance) isFar() bool { return d.roundTrip > slowestRenewal || d.costly }
 
 // note takes the round trip of a report, the member's part, and its doubt of the server's clock.
 func (d *distance) note(roundTrip time.Duration, p part, doubt time.Duration) {
-	d.tooSlow = roundTrip > slowestRenewal
+	d.roundTrip = roundTrip
 	// The rota is no use to a member that cannot tell when its shift is.
 	if p == 0 || doubt > p.length()/4 {
 		d.costly, d.streak = false, 0

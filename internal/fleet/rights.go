@@ -149,12 +149,17 @@ func (r *rights) plan(now clock.Instant, reading origin.Reading, cutOff bool) pl
 		s := r.server.nextShift(r.shifts(), now, reading.SlowLoad, r.strict)
 		if now >= s.start {
 			keep(1, s.end.Add(-stopEarly/2))
-		} else if reading.Running > 0 {
+		} else if reading.Running > r.keptWhole {
 			r.overrunAt, r.restUntil = now, max(r.restUntil, s.start)
 			changesAt(now.Add(stopEarly))
 		}
 		if now >= max(s.start, r.restUntil) {
 			allow(1, s.lastStart)
+		} else if r.distance.isFar() && !cutOff {
+			// Its loads take their leases beforehand, or that round trip could use up the shift.
+			prepareAt := s.start.Add(-r.distance.roundTrip)
+			p.limit.ShiftIsNear = now >= prepareAt && s.start >= r.restUntil
+			changesAt(prepareAt)
 		}
 		for _, t := range []clock.Instant{s.start, r.restUntil, s.end.Add(-stopEarly / 2), s.end.Add(time.Millisecond)} {
 			changesAt(t)

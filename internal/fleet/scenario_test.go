@@ -344,8 +344,7 @@ func TestBudgetThatIsLoweredUnderSlowLoadsHoldsThroughAnOutage(t *testing.T) {
 	w.down = true
 	w.run(2100 * ms)
 	w.limit, w.peak = 2, 0
-	w.expect(12*time.Second, 0.1)
-	w.expect(cycle, 0.2)
+	w.expect(2*cycle, 0.2)
 }
 
 func TestLoweredBudgetGivesNoMoreBesideProcessesOfFormat1(t *testing.T) {
@@ -408,6 +407,15 @@ func TestCrowdOnASlowRedisGoesOnTheRotaAndComesOffIt(t *testing.T) {
 			}
 			if w.cancelled > 0 {
 				t.Errorf("%d loads were cancelled", w.cancelled)
+			}
+			var prepared time.Duration
+			for range cycle / ms {
+				if w.run(ms); w.procs[0].limit.ShiftIsNear {
+					prepared += ms
+				}
+			}
+			if (prepared - roundTrip).Abs() > 5*ms {
+				t.Errorf("loads may prepare for %v before a shift", prepared)
 			}
 			w.latency = near
 			w.run(2 * time.Second)

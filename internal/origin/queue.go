@@ -54,13 +54,14 @@ type Queue struct {
 	idle         chan struct{} // closed once the queue is closed and no permit is out
 
 	// These serve the fleet; see share.go.
-	limitUntil clock.Instant
-	seat       int
-	resumedAt  clock.Instant // when the limit last rose from zero
-	out        permitList
-	peakDemand int
-	slowLoad   time.Duration
-	shortage   chan struct{}
+	limitUntil  clock.Instant
+	seat        int
+	shiftIsNear bool
+	resumedAt   clock.Instant // when the limit last rose from zero
+	out         permitList
+	peakDemand  int
+	slowLoad    time.Duration
+	shortage    chan struct{}
 
 	nextToken  *time.Timer
 	spareToken bool // a turn was given up with no load, so the next one needs no token of the rate
@@ -151,14 +152,13 @@ func (q *Queue) giveTurn() bool {
 
 func (q *Queue) turnFree(class Class) bool {
 	spare := q.spare(class)
-	return (spare > 0 || spare+q.lookahead.turns(q.limit, q.running) > 0) && (!class.IsBatch() || q.batchTurnFree())
+	return (spare > 0 || spare+q.lookahead.turns(q.turnLimit(), q.running) > 0) && (!class.IsBatch() || q.batchTurnFree())
 }
 
 // spare is how many permits are left for a class once those who have their turns are served.
 // It does not count the turns of lower classes, as those are served later.
 func (q *Queue) spare(class Class) int {
-	q.expireLimit()
-	spare := q.limit - q.running
+	spare := q.turnLimit() - q.running
 	for _, n := range q.turns[class:] {
 		spare -= n
 	}
@@ -166,8 +166,7 @@ func (q *Queue) spare(class Class) int {
 }
 
 func (q *Queue) batchTurnFree() bool {
-	q.expireLimit()
-	limit := batchLimit(q.limit)
+	limit := batchLimit(q.turnLimit())
 	return limit-q.runningBatch-q.turns[Batch]-q.turns[BatchBackground]+q.lookahead.turns(limit, q.runningBatch) > 0
 }
 

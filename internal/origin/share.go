@@ -23,16 +23,18 @@ type Limit struct {
 	Until   clock.Instant
 	// Seat is how many whole permits are the process's own, whether or not it has lent them.
 	Seat int
+	// ShiftIsNear means that a permit comes within a round trip, so loads may prepare for it.
+	ShiftIsNear bool
 }
 
 // SetLimit changes the number of permits. Those already out are not called back.
 func (q *Queue) SetLimit(limit Limit) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.limit == 0 && limit.Permits > 0 {
+	if q.limit == 0 && !q.shiftIsNear && (limit.Permits > 0 || limit.ShiftIsNear) {
 		q.resumedAt = clock.Now()
 	}
-	q.limit, q.limitUntil, q.seat = limit.Permits, limit.Until, limit.Seat
+	q.limit, q.limitUntil, q.seat, q.shiftIsNear = limit.Permits, limit.Until, limit.Seat, limit.ShiftIsNear
 	q.dispatch()
 }
 
@@ -45,6 +47,14 @@ func (q *Queue) due() int {
 	}
 	q.expireLimit()
 	return max(q.seat, 1) - max(q.limit, q.running)
+}
+
+// turnLimit is the number of permits that turns are given for.
+func (q *Queue) turnLimit() int {
+	if q.expireLimit(); q.limit == 0 && q.shiftIsNear {
+		return 1
+	}
+	return q.limit
 }
 
 // permitFree reports whether one more permit may go out now.

@@ -200,3 +200,18 @@ func TestMemberWithNoQueueWaitsForThePermitsThatItIsDue(t *testing.T) {
 		q.Close()
 	})
 }
+
+func TestLoadPreparesBeforeItsShiftButDoesNotStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := NewQueue(QueueConfig{MaxQueue: 10, MaxWait: time.Second, InFleet: true})
+		c := claims(q, 2, Caller)
+		wantPhases(t, "WW", c...)
+		q.SetLimit(Limit{ShiftIsNear: true, Until: clock.Never})
+		wantPhases(t, "PW", c...)
+		ready(c[0])
+		wantPhases(t, "RW", c...)
+		q.SetLimit(Limit{Permits: 1, Until: clock.Never})
+		wantPhases(t, "GW", c...)
+		q.Close()
+	})
+}
