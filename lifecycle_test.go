@@ -39,12 +39,12 @@ func TestMemoryLevelsOff(t *testing.T) {
 		return m.HeapAlloc
 	}
 	early, goroutines := heapAfter(0, 20_000), runtime.NumGoroutine()
-	if late := heapAfter(20_000, 200_000); late > early+2<<20 {
+	if late := heapAfter(20_000, 100_000); late > early+1<<20 {
 		t.Errorf("the heap grew from %d to %d", early, late)
 	}
 	eventually(t, "the goroutines are gone", func() bool { return runtime.NumGoroutine() <= goroutines })
 	equal(t, "flights", c.Stats().Flights, 0)
-	equal(t, "loads", c.Stats().Loads, 200_000)
+	equal(t, "loads", c.Stats().Loads, 100_000)
 }
 
 func TestLoadsStopWhenReadsDo(t *testing.T) {

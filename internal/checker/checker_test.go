@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"runtime/debug"
 	"testing"
 
 	"github.com/redis/go-redis/v9/logging"
@@ -23,6 +24,8 @@ var (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	slog.SetDefault(slog.New(slog.DiscardHandler))
+	// miniredis builds a Lua VM for each script, and collecting them would take most of the time.
+	debug.SetGCPercent(400)
 	testserver.Main(m)
 }
 
@@ -31,6 +34,7 @@ func TestRandomFaults(t *testing.T) {
 }
 
 func TestRandomFaultsInVirtualTime(t *testing.T) {
+	t.Parallel()
 	inVirtualTime(t, func(t *testing.T, redis *virtualServer) { check(t, redis, virtualPace, cmp.Or(*opsFlag, 8_000)) })
 }
 

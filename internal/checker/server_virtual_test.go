@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"runtime/debug"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -47,8 +46,6 @@ type savedKey struct {
 
 // inVirtualTime runs test in a bubble, with a server of its own.
 func inVirtualTime(t *testing.T, test func(*testing.T, *virtualServer)) {
-	// miniredis builds a Lua VM for each script, and collecting them would take most of the time.
-	defer debug.SetGCPercent(debug.SetGCPercent(400))
 	synctest.Test(t, func(t *testing.T) {
 		s := &virtualServer{t: t}
 		s.front = scratch.NewMemoryProxy(func(context.Context) (net.Conn, error) { return s.current().Dial() })

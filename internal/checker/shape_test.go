@@ -45,6 +45,7 @@ func TestSkewInVirtualTime(t *testing.T)  { checkShape(t, skew) }
 
 // checkShape runs in virtual time, where no stall of the machine can make a load outlast its permit.
 func checkShape(t *testing.T, s shape) {
+	t.Parallel()
 	inVirtualTime(t, func(t *testing.T, redis *virtualServer) {
 		h := record(t, redis, s, virtualPace, pickSeed(), (*run).playShapeFaults)
 		v := judge(h, allowed)

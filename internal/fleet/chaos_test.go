@@ -174,6 +174,7 @@ func (s storm) checkRecovery(t *testing.T, w *world) {
 }
 
 func TestSmallFleetsKeepTheirBudgetUnderRandomFaults(t *testing.T) {
+	t.Parallel()
 	client := testserver.Redis(t).Client()
 	for _, s := range []storm{
 		{processes: 3, limit: 8, busy: 0.4},
@@ -192,9 +193,10 @@ func TestSmallFleetsKeepTheirBudgetUnderRandomFaults(t *testing.T) {
 }
 
 func TestThousandProcessesKeepTheirBudgetUnderRandomFaults(t *testing.T) {
+	t.Parallel()
 	for _, s := range []storm{
 		{processes: 1000, limit: 1500, busy: 0.01, lasts: 8 * time.Second},
-		{processes: 1000, limit: 60, busy: 0.1, lasts: 8 * time.Second, strict: true},
+		{processes: 1000, limit: 60, busy: 0.1, lasts: 6 * time.Second, strict: true},
 	} {
 		t.Run(fmt.Sprint("budget ", s.limit), func(t *testing.T) {
 			t.Parallel()

@@ -200,6 +200,7 @@ func TestScriptsAreMergedOnlyWhereAllKeysAreOnOneServer(t *testing.T) {
 // If each process that connects were heard by all, a fleet's start would cost the square of its size.
 func TestOthersDoNotHearAProcessConnect(t *testing.T) {
 	r := testserver.Redis(t)
+	start(t, r.Addr()) // the first process announces the cache's first generation
 	channel := wire.NewNames("levee", 0).Channel
 	other := r.Client().Subscribe(t.Context(), channel)
 	defer func() { _ = other.Close() }()
