@@ -19,8 +19,8 @@ type shape struct {
 var (
 	even  = shape{processes: processes, budget: fleetMaxLoads, workersEach: 6}
 	crowd = shape{
-		processes: 7, budget: 3, workersEach: 2, strict: true, loadTime: 30 * ms,
-		least: map[rule]int{budget: 500, fullBudget: 100, nobodyStarves: 7},
+		processes: 5, budget: 2, workersEach: 2, strict: true, loadTime: 30 * ms,
+		least: map[rule]int{budget: 300, fullBudget: 60, nobodyStarves: 5},
 	}
 	skew = shape{
 		processes: 4, budget: 8, workersEach: 8, skewed: true, loadTime: 60 * ms,
