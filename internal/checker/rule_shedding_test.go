@@ -14,14 +14,14 @@ func (v *verdict) judgeShedding() {
 	for process, samples := range v.samples {
 		for i := 1; i < len(samples); i++ {
 			if samples[i].shed > samples[i-1].shed {
-				v.judgeShed(process, samples[:i+1])
+				v.judgeShed(process, samples[:i+1], samples[i+1:])
 			}
 		}
 	}
 }
 
-// judgeShed judges what was shed between the last two samples.
-func (v *verdict) judgeShed(process int, samples []sample) {
+// judgeShed judges what was shed between the last two of samples, which later follows.
+func (v *verdict) judgeShed(process int, samples, later []sample) {
 	last := samples[len(samples)-1]
 	// Whenever the load was shed between those samples, it was waiting throughout this.
 	wait := span{last.end - maxWait, samples[len(samples)-2].start}
@@ -31,7 +31,15 @@ func (v *verdict) judgeShed(process int, samples []sample) {
 		share = min(share, samples[first].share)
 	}
 	// Promise 6 lets a Redis that stops answering cost one Timeout, which is most of MaxWait.
-	if samples[first].outages != last.outages || v.stalled(wait) > 0 || wait.end-wait.start < maxWait/2 {
+	// A silence that begins late in the wait is counted as an outage only after the shedding.
+	outages := last.outages
+	for _, s := range later {
+		if s.start > last.end+storeTimeout {
+			break
+		}
+		outages = s.outages
+	}
+	if samples[first].outages != outages || v.stalled(wait) > 0 || wait.end-wait.start < maxWait/2 {
 		return
 	}
 
@@ -44,6 +52,7 @@ func (v *verdict) judgeShed(process int, samples []sample) {
 	available := time.Duration(share) * (wait.end - wait.start)
 	if v.checks[shedOnlyIfFull]++; used < available/2 {
 		v.violate(shedOnlyIfFull, fmt.Sprintf("loaders used %d%% of the process's %d permits", 100*used/available, share),
-			event{wait.start, fmt.Sprintf("%v process %d: a load waits for a permit, and is then shed", wait, process)})
+			event{wait.start, fmt.Sprintf("%v process %d: a load waits for a permit", wait, process)},
+			event{wait.end, fmt.Sprintf("%v process %d: it has been shed", last.span, process)})
 	}
 }

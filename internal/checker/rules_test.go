@@ -248,6 +248,12 @@ var stories = []struct {
 		last := s.shedAt(500)
 		return func() { last.outages++ }
 	}},
+	{"a load is shed before Redis goes silent", shedOnlyIfFull, func(s *story) func() {
+		noticed := *s.shedAt(500)
+		noticed.span, noticed.outages = millis(800, 800), 1
+		s.samples[1] = append(s.samples[1], noticed)
+		return func() { s.samples[1][2].span = millis(700, 700) }
+	}},
 	{"a reload reads a context that has gone back to its pool", contextLeftAlone, func(s *story) func() {
 		r := s.read(1, 20, s.load(1, 10, 11), nil)
 		s.lateUses = []lateUse{{30 * ms, r.call, "Value"}}
