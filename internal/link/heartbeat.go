@@ -3,7 +3,6 @@ package link
 import (
 	"cmp"
 	_ "embed" // for the script
-	"errors"
 	"fmt"
 	"time"
 
@@ -15,11 +14,7 @@ import (
 //go:embed beat.lua
 var beatLua string
 
-var (
-	beatScript = pipe.NewScript(beatLua)
-
-	errNoChannel = errors.New("NOPERM this user may not publish to levee's channels")
-)
+var beatScript = pipe.NewScript(beatLua)
 
 // A mark is how far one shard is known to have this process's writes.
 //
@@ -61,6 +56,10 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 		// come up without it. Everyone may hear the test, so it is made only then.
 		var events string
 		if !shard.Up() {
+			if err := l.vet(shard, m.tag); err != nil {
+				failure = cmp.Or(failure, fmt.Errorf("%s: %w", shard.Addr(), err))
+				continue
+			}
 			events = l.names.Channel
 		}
 		call := beatScript.CallKeys([]string{l.names.Mark(m.tag), l.names.Since(m.tag)},

@@ -16,8 +16,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/levee/levee/internal/pending"
 	"github.com/levee/levee/internal/pipe"
 	"github.com/levee/levee/internal/wire"
@@ -185,16 +183,7 @@ func (l *Link) report(problem error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	wasFine := l.problem == nil || errors.Is(l.problem, errStarting)
-	switch {
-	case problem == nil && !wasFine:
-		l.log.Info("levee: redis is back")
-	case isRefusal(problem) && !isRefusal(l.problem):
-		l.log.Error("levee: redis refuses this user; check its password and its rights to levee's keys and channels",
-			"error", problem, "pattern", l.names.Prefix+":*")
-	case problem != nil && wasFine:
-		l.log.Warn("levee: redis is unavailable; reads go to the local tier and the origin", "error", problem)
-	}
+	l.logChange(l.problem, problem)
 	l.problem = problem
 	for name, t := range l.topics {
 		if problem != nil || t.generation.Load() != 0 {
@@ -206,11 +195,6 @@ func (l *Link) report(problem error) {
 	}
 	close(l.round)
 	l.round = make(chan struct{})
-}
-
-// isRefusal reports whether err needs a change of configuration, not patience.
-func isRefusal(err error) bool {
-	return err != nil && (redis.IsAuthError(err) || redis.IsPermissionError(err) || errors.Is(err, errNoChannel))
 }
 
 // await runs done after each round until it reports true.

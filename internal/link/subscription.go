@@ -63,7 +63,7 @@ func (l *Link) subscribe(answered []beat) error {
 		err = ErrClosed
 	}
 	l.unsubscribe()
-	return fmt.Errorf("subscribing to channel %s: %w", l.names.Channel, err)
+	return fmt.Errorf("subscribing to channel %s: %w", l.names.Channel, l.explainSubscription(err))
 }
 
 func (l *Link) unsubscribe() {

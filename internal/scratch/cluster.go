@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/levee/levee/internal/slot"
 )
 
 const (
@@ -84,26 +86,10 @@ func (c *Cluster) Nodes() []*Redis { return slices.Clone(c.shards[:]) }
 // Owner returns the master of key's slot. It asks no node, as any may be dead or frozen.
 func (c *Cluster) Owner(key string) *Redis {
 	shard := clusterShards - 1
-	for slot := keySlot(key); slot < firstSlot(shard); {
+	for slot.Of(key) < firstSlot(shard) {
 		shard--
 	}
 	return c.shards[shard]
-}
-
-// keySlot is the CRC-16/XMODEM of the key, or of its hash tag if it has one.
-func keySlot(key string) int {
-	_, rest, _ := strings.Cut(key, "{")
-	if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
-		key = tag
-	}
-	var crc uint16
-	for _, b := range []byte(key) {
-		crc ^= uint16(b) << 8
-		for range 8 {
-			crc = crc<<1 ^ crc>>15*0x1021
-		}
-	}
-	return int(crc % clusterSlots)
 }
 
 // Replace kills dead if it still runs, and gives its slots to a new, empty node.

@@ -22,6 +22,9 @@ func NewNames(prefix string, db int) Names {
 	return Names{Prefix: prefix, Process: rand.Text()[:16], Channel: prefix + ":events:" + strconv.Itoa(db)}
 }
 
+// JournalChannel carries the entries of the journals.
+func (n Names) JournalChannel() string { return n.Channel + ":journal" }
+
 // Echo is the channel that this Store alone hears: its own heartbeats, and ledgers' messages to it.
 func (n Names) Echo() string { return n.EchoPrefix() + n.Process }
 
