@@ -57,6 +57,7 @@ type topic interface {
 	AnyDeferred() bool
 	Deferred(id string) bool
 	RaisedAt() clock.Instant
+	Confirm() (wait func() bool)
 	Detach(link.Listener)
 }
 
@@ -148,7 +149,8 @@ func (c *Cache[K, V]) wireMisses() {
 	path := miss.Config[K, V]{
 		Name: cfg.Name, Local: c.local, Flights: c.flights, Policy: c.policy, Remote: c.remote, Origin: c.origin.runner,
 		Load: loader[K, V]{cfg, &c.count.loads}.load, LoadFailed: c.count.loads.failed, MaxBatch: cfg.MaxBatch,
-		FleetClearedAt: c.topic.RaisedAt, LoadContext: cfg.LoadContext, NeedsEncoding: cfg.LocalBytes > 0, Log: cfg.Logger,
+		FleetClearedAt: c.topic.RaisedAt, ConfirmWrites: c.topic.Confirm,
+		LoadContext: cfg.LoadContext, NeedsEncoding: cfg.LocalBytes > 0, Log: cfg.Logger,
 	}
 	if cfg.Locker != nil {
 		path.Lock = func(ctx context.Context, id string) (func(), error) {

@@ -1,6 +1,7 @@
 package levee
 
 import (
+	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/guard"
 	"github.com/levee/levee/internal/remote"
 )
@@ -11,7 +12,7 @@ type listener[K comparable, V any] struct{ c *Cache[K, V] }
 func (l listener[K, V]) Written(id string) {
 	c := l.c
 	l.Added(id) // first, so that no read finds the copy gone and the key refused
-	c.policy.Lag.NoteWrite(id)
+	c.policy.Lag.NoteWrite(id, clock.Now())
 	if key, ok := c.decodeKey(id); ok {
 		c.flights.Fence(key)
 		c.policy.Failures.Forget(key)
@@ -23,16 +24,22 @@ func (l listener[K, V]) Written(id string) {
 
 func (l listener[K, V]) Cleared() {
 	l.outdateFilter()
-	l.c.policy.Lag.NoteClear()
+	l.c.policy.Lag.NoteClear(clock.Now())
 	l.c.flights.FenceAll()
 	l.c.pins.Wake()
 }
 
-func (l listener[K, V]) Relinked() {
+func (l listener[K, V]) Missed() {
 	l.outdateFilter()
 	l.c.flights.MarkUnverified()
 	l.c.pins.Wake()
 }
+
+func (l listener[K, V]) Relinked() { l.Built() }
+
+func (l listener[K, V]) WasWritten(id string, at clock.Instant) { l.c.policy.Lag.NoteWrite(id, at) }
+
+func (l listener[K, V]) WasCleared(at clock.Instant) { l.c.policy.Lag.NoteClear(at) }
 
 func (l listener[K, V]) LeaseEnded(id string, failed bool) {
 	if key, ok := l.c.decodeKey(id); ok {
@@ -49,6 +56,12 @@ func (l listener[K, V]) Added(id string) {
 func (l listener[K, V]) Built() {
 	if l.c.filter != nil {
 		l.c.filter.Wake()
+	}
+}
+
+func (l listener[K, V]) FilterWentBack(before clock.Instant) {
+	if l.c.filter != nil {
+		l.c.filter.Revoke(before)
 	}
 }
 

@@ -1,6 +1,5 @@
--- Adds a key to the filter and to the scan, and creates neither: bits without
--- their header would be a filter that hides every other key.
-local digest, expected, channel, message = ARGV[1], ARGV[2] == '1', ARGV[3], ARGV[4]
+-- These add the digests of written keys to a scan and to a filter, and report whether there
+-- is one. They create neither: bits without their header would hide every other key.
 local MAX_WRITES = 4194304
 
 local function found(key)
@@ -11,15 +10,19 @@ local function found(key)
   return left ~= -2
 end
 
-local e = found(filter) and edition()
-if e then
-  set(filter, e.size, e.hashes, digest)
+local function addToScan(scan, digests)
+  local scanning = found(scan) and head(scan) ~= ''
+  if scanning and redis.call('APPEND', scan, digests) > HEADER + MAX_WRITES * DIGEST then
+    redis.call('DEL', scan)
+  end
+  return scanning
 end
-local scanning = found(scan) and head(scan) ~= ''
-if scanning and redis.call('APPEND', scan, digest) > HEADER + MAX_WRITES * DIGEST then
-  redis.call('DEL', scan)
+
+local function addToFilter(filter, digests)
+  local e = found(filter) and edition(filter)
+  for at = 1, e and #digests or 0, DIGEST do
+    set(filter, e.size, e.hashes, string.sub(digests, at, at + DIGEST - 1))
+  end
+  return e
 end
-if e or scanning or expected then
-  redis.call('PUBLISH', channel, message)
-end
-return {(e or scanning) and 1 or 0}
+

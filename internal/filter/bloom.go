@@ -17,8 +17,12 @@ type digest uint64
 func digestOf(id string) digest       { return digest(xxh3.HashString(id)) }
 func digestOfText(text []byte) digest { return digest(xxh3.Hash(text)) }
 
-// String renders the two halves in ten digits each, as the scripts read them.
-func (d digest) String() string { return fmt.Sprintf("%010d%010d", d>>32, uint32(d)) }
+const digestLen = 20
+
+// appendText renders the two halves in ten digits each, as the scripts read them.
+func (d digest) appendText(b []byte) []byte {
+	return fmt.Appendf(b, "%010d%010d", uint32(d>>32), uint32(d))
+}
 
 // position is the i'th bit of a key. The terms stay below 2^53, so Lua agrees.
 // The cube keeps the positions apart when the step is a multiple of the size.

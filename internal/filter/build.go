@@ -107,13 +107,15 @@ func (f *Filter) scanned(ctx context.Context, err error, lastPause time.Duration
 	return pause
 }
 
-// sleepUntilWoken is sleep that Wake cuts short.
-func (f *Filter) sleepUntilWoken(ctx context.Context, d time.Duration) {
+// sleepUntilWoken is sleep that Wake cuts short. It reports whether it was cut short.
+func (f *Filter) sleepUntilWoken(ctx context.Context, d time.Duration) (early bool) {
 	select {
 	case <-time.After(d):
+		return false
 	case <-f.wake:
 	case <-ctx.Done():
 	}
+	return true
 }
 
 func sleep(ctx context.Context, d time.Duration) {

@@ -38,6 +38,8 @@ type Filter struct {
 	current atomic.Pointer[edition]
 	era     atomic.Uint64 // changes when writes may have gone unannounced
 	wake    chan struct{}
+	used    atomic.Bool  // a key has been judged since Redis was last asked for its edition
+	revoked atomic.Int64 // see Revoke; 0 once Redis has been told
 
 	scans, failedScans atomic.Uint64
 
@@ -87,6 +89,9 @@ const (
 
 // Judge tests the text of a key.
 func (f *Filter) Judge(text []byte) Verdict {
+	if !f.used.Load() {
+		f.used.Store(true)
+	}
 	switch e := f.current.Load(); {
 	case e == nil || e.has(digestOfText(text)):
 		return Admitted
@@ -138,6 +143,13 @@ func (f *Filter) reject(e *edition) {
 func (f *Filter) Outdate() {
 	f.era.Add(1)
 	f.Wake()
+}
+
+// Revoke is Outdate for a Redis that has gone back to before the given time. What it holds
+// from then may lack keys whose writers are gone, so it has to be built again.
+func (f *Filter) Revoke(before clock.Instant) {
+	f.revoked.Store(int64(before))
+	f.Outdate()
 }
 
 // Wake has Run look for a new edition now.

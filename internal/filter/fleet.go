@@ -21,8 +21,10 @@ type Link interface {
 
 const (
 	// A message announces each new edition. Polling finds one that has been lost,
-	// and a scan whose process has died.
+	// and a scan whose process has died. A filter that nobody asks can do without both,
+	// and then polls only to keep the fleet's from expiring.
 	pollEvery     = 5 * time.Second
+	idlePollEvery = time.Hour
 	waitingEvery  = time.Second
 	unlinkedEvery = 100 * time.Millisecond
 
@@ -48,9 +50,19 @@ func (f *Filter) Follow(ctx context.Context, store Store, link Link) {
 		if err != nil {
 			f.report(fmt.Errorf("reading the filter from Redis: %w", err))
 		}
-		f.sleepUntilWoken(ctx, pause)
+		w.rest(ctx, pause)
 	}
 	w.scanning <- struct{}{} // waits for the scan to end
+}
+
+// rest returns after the pause, when the filter is woken, or when it is time to poll.
+func (w *follower) rest(ctx context.Context, pause time.Duration) {
+	for until := clock.Now().Add(min(pause, idlePollEvery)); ; {
+		left := until.Sub(clock.Now())
+		if w.sleepUntilWoken(ctx, min(left, pollEvery)) || left <= pollEvery || w.used.Swap(false) {
+			return
+		}
+	}
 }
 
 func (w *follower) step(ctx context.Context) (pause time.Duration, _ error) {
@@ -58,6 +70,15 @@ func (w *follower) step(ctx context.Context) (pause time.Duration, _ error) {
 	era, generation, shard := w.era.Load(), w.link.Generation(), w.store.shard()
 	if !w.link.Linked() || generation == 0 || shard == nil || !shard.Up() {
 		return unlinkedEvery, nil
+	}
+	if before := w.revoked.Load(); before != 0 {
+		if err := w.store.revoke(clock.Instant(before)); err != nil {
+			return waitingEvery, err
+		}
+		w.revoked.CompareAndSwap(before, 0)
+	}
+	if w.inStep(w.current.Load()) {
+		w.report(nil) // it may have come back into step with no download, after a short break
 	}
 	stored, err := w.store.look(generation)
 	if err != nil {
@@ -75,10 +96,10 @@ func (w *follower) step(ctx context.Context) (pause time.Duration, _ error) {
 			}
 		}
 		if wait := w.dueAt(w.current.Load()).Sub(clock.Now()); wait > 0 {
-			return min(wait, pollEvery), nil
+			return wait, nil
 		}
 	} else if wait := w.earliestScan(stored.began, stored.ended).Sub(clock.Now()); wait > 0 {
-		return min(wait, pollEvery), nil
+		return wait, nil
 	}
 	return waitingEvery, w.volunteer(ctx, generation, stored.id)
 }

@@ -1,4 +1,5 @@
 -- One step of a scan. It returns nothing if the scan is not, or no longer, the caller's.
+local filter, scan, upload = KEYS[1], KEYS[2], KEYS[3]
 local step, token = ARGV[1], ARGV[2]
 local MERGED_AT_ONCE = 1000
 
@@ -7,17 +8,18 @@ local function padded(text)
 end
 
 if step == 'register' then
-  local generation, replaces, ms = ARGV[3], ARGV[4], ARGV[5]
-  local e = trusted(tonumber(generation))
+  local generation, replaces, ms, channel, message = ARGV[3], ARGV[4], ARGV[5], ARGV[6], ARGV[7]
+  local e = trusted(filter, tonumber(generation))
   local running = string.match(head(scan), '^1 %S+ %d+ %d+ (%S+) ')
   if (e and e.id ~= replaces) or (running == server() and redis.call('PTTL', scan) >= 0) then
     return {}
   end
-  redis.call('SET', scan, padded('1 ' .. token .. ' ' .. generation .. ' ' .. int(time()) .. ' ' .. server()), 'PX', ms)
+  redis.call('SET', scan, padded('1 ' .. token .. ' ' .. generation .. ' ' .. int(time()) .. ' ' .. server() .. ' ' .. promotion()), 'PX', ms)
+  redis.call('PUBLISH', channel, message) -- tells writers that the cache has a filter
   return {1}
 end
 
-local registration, holder = string.match(head(scan), '^(1 (%S+) %d+ %d+ %S+) ')
+local registration, holder, promoted = string.match(head(scan), '^(1 (%S+) %d+ %d+ %S+) (%x*)')
 if holder ~= token then
   return {}
 end
@@ -55,7 +57,7 @@ end
 if upTo < written then
   return {upTo}
 end
-redis.call('SETRANGE', upload, 0, padded(registration .. ' ' .. ARGV[3] .. ' ' .. ARGV[4] .. ' ' .. int(time())))
+redis.call('SETRANGE', upload, 0, padded(registration .. ' ' .. ARGV[3] .. ' ' .. ARGV[4] .. ' ' .. int(time()) .. ' ' .. promoted))
 redis.call('RENAME', upload, filter)
 redis.call('EXPIRE', filter, DAY)
 redis.call('DEL', scan)

@@ -20,10 +20,12 @@ var (
 	readLua string
 	//go:embed scan.lua
 	scanLua string
+	//go:embed revoke.lua
+	revokeLua string
 
-	addScript  = pipe.NewScript(commonLua + addLua)
-	readScript = pipe.NewScript(commonLua + readLua)
-	scanScript = pipe.NewScript(commonLua + scanLua)
+	revokeScript = pipe.NewScript(AddLua + revokeLua)
+	readScript   = pipe.NewScript(commonLua + readLua)
+	scanScript   = pipe.NewScript(commonLua + scanLua)
 
 	errLost = errors.New("redis no longer has it")
 )
@@ -32,19 +34,6 @@ const (
 	headerLen = 160 // as in common.lua
 	chunkLen  = 256 << 10
 )
-
-// Add returns the call that adds a written key to the fleet's filter and to one
-// under construction, and announces it. If there is neither and none is expected,
-// it does nothing.
-func Add(names wire.Cache, id string, expected bool) *pipe.Call {
-	return addScript.CallKeys(names.FilterKeys, digestOf(id).String(), expected, names.Channel, names.Message(wire.Added, id))
-}
-
-// Added reads the reply to Add: whether the cache has a filter.
-func Added(c *pipe.Call) bool {
-	reply, _ := c.Reply(1)
-	return reply.Int(0) == 1
-}
 
 // Exists returns the call that counts the cache's filter and its scan.
 func Exists(names wire.Cache) *pipe.Call {
@@ -59,9 +48,20 @@ type Store struct {
 
 func (s Store) shard() *pipe.Shard { return s.Pipe.Shard(s.Names.FilterKeys[0]) }
 
-// do runs a script, which answers with an empty list if what it was to work on is gone.
-func (s Store) do(script *pipe.Script, args ...any) (pipe.Reply, error) {
-	reply, err := s.Pipe.Do(script.CallKeys(s.Names.FilterKeys, args...)).Reply(0)
+// read runs the script that reads. It names only the filter, since a script with a key that
+// is missing cannot run while its slot migrates.
+func (s Store) read(args ...any) (pipe.Reply, error) {
+	return s.do(readScript.Call(s.Names.FilterKeys[0], args...))
+}
+
+// scanStep runs one step of a scan.
+func (s Store) scanStep(args ...any) (pipe.Reply, error) {
+	return s.do(scanScript.CallKeys(s.Names.FilterKeys, args...))
+}
+
+// do makes a call that answers with an empty list if what it was to work on is gone.
+func (s Store) do(call *pipe.Call) (pipe.Reply, error) {
+	reply, err := s.Pipe.Do(call).Reply(0)
 	if err == nil && len(reply) == 0 {
 		err = errLost
 	}
@@ -77,7 +77,7 @@ type header struct {
 }
 
 func (s Store) look(generation int64) (header, error) {
-	reply, err := s.do(readScript, "look", generation)
+	reply, err := s.read("look", generation)
 	if errors.Is(err, errLost) {
 		return header{}, nil
 	}
@@ -91,7 +91,7 @@ func (s Store) look(generation int64) (header, error) {
 func (s Store) download(ctx context.Context, h header) (*bloom, error) {
 	b := newBloom(h.size, h.hashes)
 	for offset := 0; offset < b.bytes(); offset += chunkLen {
-		reply, err := s.do(readScript, "chunk", h.id, offset, chunkLen)
+		reply, err := s.read("chunk", h.id, offset, chunkLen)
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return nil, err
 		}
@@ -100,9 +100,20 @@ func (s Store) download(ctx context.Context, h header) (*bloom, error) {
 	return b, nil
 }
 
+// revoke ends all trust in a scan, and in a filter, that began before the given time.
+// The scan comes first, as it may become the filter in between.
+func (s Store) revoke(before clock.Instant) error {
+	for _, key := range [...]string{s.Names.FilterKeys[1], s.Names.FilterKeys[0]} {
+		if err := s.Pipe.Do(revokeScript.Call(key, clock.Now().Sub(before).Microseconds())).Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // register reports false if a scan is running, or the edition has been replaced already.
 func (s Store) register(token string, generation int64, replaces string) (won bool, _ error) {
-	_, err := s.do(scanScript, "register", token, generation, replaces, scanLease.Milliseconds())
+	_, err := s.scanStep("register", token, generation, replaces, scanLease.Milliseconds(), s.Names.Channel, s.Names.Message(wire.Built, ""))
 	if errors.Is(err, errLost) {
 		return false, nil
 	}
@@ -110,7 +121,7 @@ func (s Store) register(token string, generation int64, replaces string) (won bo
 }
 
 func (s Store) extend(token string, d time.Duration) error {
-	_, err := s.do(scanScript, "extend", token, d.Milliseconds())
+	_, err := s.scanStep("extend", token, d.Milliseconds())
 	return err
 }
 
@@ -118,13 +129,13 @@ func (s Store) extend(token string, d time.Duration) error {
 // registered are in it. No step is long enough to stall Redis.
 func (s Store) upload(ctx context.Context, token string, b *bloom) error {
 	for offset := 0; offset < b.bytes(); offset += chunkLen {
-		_, err := s.do(scanScript, "append", token, offset, b.chunk(offset, chunkLen))
+		_, err := s.scanStep("append", token, offset, b.chunk(offset, chunkLen))
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
 	}
 	for merged := int64(0); merged >= 0; {
-		reply, err := s.do(scanScript, "finish", token, b.size(), b.hashes, merged, s.Names.Channel, s.Names.Message(wire.Built, ""))
+		reply, err := s.scanStep("finish", token, b.size(), b.hashes, merged, s.Names.Channel, s.Names.Message(wire.Built, ""))
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}

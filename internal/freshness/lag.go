@@ -2,7 +2,7 @@ package freshness
 
 import (
 	"hash/maphash"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/levee/levee/internal/clock"
@@ -14,10 +14,20 @@ import (
 //
 // A nil Lag is a cache without ReplicaLag, and its times are all long ago.
 type Lag struct {
-	lag   time.Duration
-	seed  maphash.Seed
-	all   atomic.Int64
-	slots [1 << 14]atomic.Int64
+	lag  time.Duration
+	seed maphash.Seed
+
+	mu    sync.Mutex
+	all   clock.Instant // when every key was last written
+	slots [1 << 14]lagSlot
+}
+
+// A lagSlot knows one key's last write exactly, so that one write does not shorten
+// the loads of the other keys that share the slot.
+type lagSlot struct {
+	hash          uint64
+	written       clock.Instant // the key with that hash
+	othersWritten clock.Instant // any other key
 }
 
 func newLag(lag time.Duration) *Lag {
@@ -27,38 +37,47 @@ func newLag(lag time.Duration) *Lag {
 	return &Lag{lag: lag, seed: maphash.MakeSeed()}
 }
 
-func (l *Lag) slot(id string) *atomic.Int64 {
-	return &l.slots[maphash.String(l.seed, id)%uint64(len(l.slots))]
+// lock returns the key's hash and its slot, with the lock held.
+func (l *Lag) lock(id string) (uint64, *lagSlot) {
+	hash := maphash.String(l.seed, id)
+	l.mu.Lock()
+	return hash, &l.slots[hash%uint64(len(l.slots))]
 }
 
 // NoteWrite takes a write of the key with the given text.
-func (l *Lag) NoteWrite(id string) {
-	if l != nil {
-		l.slot(id).Store(int64(clock.Now().Add(l.lag)))
+func (l *Lag) NoteWrite(id string, at clock.Instant) {
+	if l == nil {
+		return
 	}
+	hash, s := l.lock(id)
+	defer l.mu.Unlock()
+	if s.hash != hash {
+		*s = lagSlot{hash: hash, othersWritten: max(s.written, s.othersWritten)}
+	}
+	s.written = max(s.written, at)
 }
 
 // NoteClear takes a write of every key.
-func (l *Lag) NoteClear() {
-	if l != nil {
-		l.all.Store(int64(clock.Now().Add(l.lag)))
+func (l *Lag) NoteClear(at clock.Instant) {
+	if l == nil {
+		return
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.all = max(l.all, at)
 }
 
-// AfterWrite is until when a replica may lack the last write of the key.
-func (l *Lag) AfterWrite(id string) clock.Instant {
+// End is until when a replica may lack any write that concerns a key. alsoWritten is
+// the time of one that has not been noted.
+func (l *Lag) End(id string, alsoWritten clock.Instant) clock.Instant {
 	if l == nil {
 		return 0
 	}
-	return clock.Instant(l.slot(id).Load())
-}
-
-// End is until when a replica may lack any write that concerns a key. afterWrite is
-// that time for the key's own writes, and fleetClearedAt is when any process last
-// invalidated the whole cache.
-func (l *Lag) End(afterWrite, fleetClearedAt clock.Instant) clock.Instant {
-	if l == nil {
-		return 0
+	hash, s := l.lock(id)
+	defer l.mu.Unlock()
+	written := max(alsoWritten, l.all, s.othersWritten)
+	if s.hash == hash {
+		written = max(written, s.written)
 	}
-	return max(afterWrite, clock.Instant(l.all.Load()), fleetClearedAt.Add(l.lag))
+	return written.Add(l.lag)
 }

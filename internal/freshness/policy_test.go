@@ -119,9 +119,9 @@ func TestTTLThatFallsFasterThanTimeIsNoCountdown(t *testing.T) {
 func TestLoadWithinTheLagOfAWriteLastsOnlyUntilThatEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPolicy(config{TTL: time.Hour, StaleIfError: time.Hour, ReplicaLag: time.Second})
-		p.Lag.NoteWrite("k")
+		p.Lag.NoteWrite("k", clock.Now())
 		now := clock.Now()
-		e, _ := p.NewEntry("k", "v", false, now, p.Lag.End(p.Lag.AfterWrite("k"), 0))
+		e, _ := p.NewEntry("k", "v", false, now, p.Lag.End("k", 0))
 		if end := now.Add(time.Second); e.Fresh != end || p.LastResortUntil("k", e) != end {
 			t.Errorf("it is fresh for %v and kept for %v", e.Fresh.Sub(now), p.KeepUntil(e).Sub(now))
 		}

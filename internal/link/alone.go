@@ -2,9 +2,9 @@ package link
 
 import (
 	"context"
+	"time"
 
 	"github.com/levee/levee/internal/clock"
-	"github.com/levee/levee/internal/pipe"
 )
 
 // Alone takes the place of a [Topic] for a cache without a Store. Redis may never be
@@ -33,9 +33,12 @@ func (Alone) Generation() int64 { return 0 }
 // RaisedAt is long ago.
 func (Alone) RaisedAt() clock.Instant { return 0 }
 
-// Write tells the listener, and makes no call.
-func (a Alone) Write(ctx context.Context, ids []string, _ func(id string) *pipe.Call) error {
-	return a.Invalidate(ctx, ids)
+// Confirm has nothing to ask.
+func (Alone) Confirm() (wait func() bool) { return func() bool { return true } }
+
+// WriteAndLease tells the listener, and takes no lease.
+func (a Alone) WriteAndLease(ctx context.Context, id, _ string, _ time.Duration) (clock.Anchor, error) {
+	return clock.Anchor{}, a.Invalidate(ctx, []string{id})
 }
 
 // Invalidate tells the listener.

@@ -1,8 +1,6 @@
 package link
 
 import (
-	"context"
-
 	"github.com/levee/levee/internal/filter"
 	"github.com/levee/levee/internal/pipe"
 )
@@ -21,14 +19,14 @@ func (t *Topic) noteFilter(found bool) {
 	}
 }
 
-// findFilters asks after the filter of each cache that is not known to have one.
+// findFilters asks after the filter of each of the topics that is not known to have one.
 // With one server that is no use, as both halves of a write fail together.
-func (l *Link) findFilters() {
+func (l *Link) findFilters(topics []*Topic) {
 	if shards, _ := l.pipe.Shards(); len(shards) < 2 {
 		return
 	}
 	calls := make(map[*Topic]*pipe.Call)
-	for _, t := range l.allTopics() {
+	for _, t := range topics {
 		if !t.filtered.Load() {
 			calls[t] = l.pipe.Do(filter.Exists(t.names).Urgent())
 		}
@@ -38,17 +36,6 @@ func (l *Link) findFilters() {
 			t.noteFilter(found != int64(0))
 		}
 	}
-}
-
-func (t *Topic) addOutcome(ctx context.Context, add *pipe.Call) error {
-	err := outcome(ctx, add)
-	if err == nil {
-		t.noteFilter(filter.Added(add))
-	}
-	if !t.mayHaveFilter() {
-		return nil
-	}
-	return err
 }
 
 // holdsFilter reports whether the shard is where the cache may have a filter.

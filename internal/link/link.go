@@ -1,6 +1,6 @@
 // Package link keeps a process in step with the fleet. It hears the others'
 // writes on one subscription, proves with a heartbeat that it would hear them,
-// and repairs what a break may have cost: missed messages, writes that never
+// and repairs what a fault may have cost: missed messages, writes that never
 // reached Redis, and writes that Redis took and then lost.
 package link
 
@@ -16,9 +16,14 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/journal"
 	"github.com/levee/levee/internal/pending"
 	"github.com/levee/levee/internal/pipe"
 	"github.com/levee/levee/internal/wire"
+	"github.com/levee/levee/internal/write"
 )
 
 const (
@@ -35,55 +40,75 @@ var (
 
 // A Link is one Store's tie to the fleet.
 type Link struct {
-	pipe  *pipe.Pipe
-	names wire.Names
-	log   *slog.Logger
+	pipe     *pipe.Pipe
+	names    wire.Names
+	journals *journal.Set
+	writer   write.Writer
+	log      *slog.Logger
+	logLoss  rate.Sometimes
 
 	ctx     context.Context
 	stop    context.CancelFunc
-	stopped chan struct{}
+	workers sync.WaitGroup
 	kicks   chan struct{}
+	resends chan struct{}
 	tried   chan struct{}
 
 	proven atomic.Pointer[subscription] // the subscription that heard the last heartbeat
 	breaks atomic.Uint64
+	// losses counts the times that writes may have been missed for good, and lossesTold those
+	// that the listeners know of. The time before the first link counts as one.
+	losses, lossesTold atomic.Uint64
 
 	// Only run's goroutine uses these.
-	sub   *subscription
-	marks map[int]*mark
+	sub        *subscription
+	broke      bool          // since the listeners were last told
+	provenAt   clock.Instant // when the last heartbeat that was heard was sent
+	marks      map[int]*mark
+	hidden     []*mark       // of the other shards behind the one address
+	surveyedAt clock.Instant // 0 after a break
+	format1At  clock.Instant // the last sign of a process of format 1
+	dataBegan  clock.Stamp   // on the shard of the main journal
 
-	mayHaveMissed  bool // messages, since the listeners were last told
-	keyspaceTested bool // since the last break
+	inUse       *journal.Journal // the first that answered, when any last did
+	inUseReadAt clock.Instant
 
 	mu       sync.Mutex
 	topics   map[string]*Topic
 	watchers map[*watcher]struct{}
+	wentBack map[*journal.Journal]bool // until a round has repaired that
 	problem  error
-	round    chan struct{} // closed and replaced as each round ends
+	changed  chan struct{} // closed and replaced after each round, and each try at the deferred writes
 }
 
 // New starts a link.
 func New(p *pipe.Pipe, names wire.Names, log *slog.Logger) *Link {
 	l := &Link{
 		pipe: p, names: names, log: log,
-		stopped:  make(chan struct{}),
+		logLoss:  rate.Sometimes{Interval: time.Minute},
 		kicks:    make(chan struct{}, 1),
+		resends:  make(chan struct{}, 1),
+		tried:    make(chan struct{}),
 		marks:    make(map[int]*mark),
 		topics:   make(map[string]*Topic),
 		watchers: make(map[*watcher]struct{}),
+		wentBack: make(map[*journal.Journal]bool),
 		problem:  errStarting,
-		round:    make(chan struct{}),
+		changed:  make(chan struct{}),
 	}
-	l.tried = l.round
+	l.journals = journal.New(p, names, follower{l})
+	l.writer = write.Writer{Pipe: p, Journals: l.journals}
+	l.losses.Store(1)
 	l.ctx, l.stop = context.WithCancel(context.Background())
-	go l.run()
+	l.workers.Go(l.run)
+	l.workers.Go(l.resend)
 	return l
 }
 
-// Linked reports whether this process would now hear of a write.
+// Linked reports whether this process has heard every write, and would now hear the next.
 func (l *Link) Linked() bool {
 	s := l.proven.Load()
-	return s != nil && !s.dead.Load()
+	return s != nil && !s.dead.Load() && l.lossesTold.Load() == l.losses.Load()
 }
 
 // Epoch changes each time that the link is made, or made again after a break.
@@ -100,24 +125,23 @@ func (l *Link) kick() {
 	}
 }
 
+// hurry starts a round unless the link is already retrying at its own pace.
+func (l *Link) hurry() {
+	if l.Linked() && l.pipe.AllUp() {
+		l.kick()
+	}
+}
+
 func (l *Link) run() {
-	defer close(l.stopped)
 	for l.ctx.Err() == nil {
 		err := l.sync()
-		l.testKeyspace()
-		l.findFilters()
-		moreToSend := l.sendDeferred()
 		l.report(err)
+		l.wakeWaiters()
+		l.wakeResender()
 
 		pause, trouble := beatEvery, l.pipe.Changes()
-		switch {
-		case errors.Is(err, errStarting):
-		case moreToSend:
-			pause = 0
-		case err != nil:
+		if err != nil && !errors.Is(err, errStarting) {
 			pause, trouble = retryEvery, nil // more of it is no reason to hurry
-		case l.Deferred() > 0:
-			pause = retryEvery
 		}
 		select {
 		case <-time.After(pause):
@@ -145,6 +169,7 @@ func (l *Link) sync() error {
 		if len(beats) == 0 {
 			return err
 		}
+		l.survey()
 		if err := l.subscribe(beats); err != nil {
 			return err
 		}
@@ -160,17 +185,15 @@ func (l *Link) sync() error {
 		return err
 	}
 	for _, b := range beats {
-		b.mark.heard = b.sent
+		b.noteHeard()
 	}
-	if l.mayHaveMissed {
-		l.mayHaveMissed = false
-		l.breaks.Add(1)
-		for _, t := range l.allTopics() {
-			t.each(Listener.Relinked)
-		}
-	}
+	l.relink()
+	l.provenAt = beats[0].sent
 	l.proven.Store(l.sub)
-	return err
+
+	l.survey()
+	l.announceGenerations()
+	return cmp.Or(err, l.recall())
 }
 
 // patience is how long the subscription may lag before it counts as broken.
@@ -183,25 +206,40 @@ func (l *Link) report(problem error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if errors.Is(l.problem, errStarting) {
+		close(l.tried)
+	}
 	l.logChange(l.problem, problem)
 	l.problem = problem
 	for name, t := range l.topics {
-		if problem != nil || t.generation.Load() != 0 {
+		if problem != nil || t.synced() {
 			t.open()
 		}
 		if t.unused() {
 			delete(l.topics, name)
 		}
 	}
-	close(l.round)
-	l.round = make(chan struct{})
 }
 
-// await runs done after each round until it reports true.
+// wakeWaiters has those who wait for the link look at it again.
+func (l *Link) wakeWaiters() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	close(l.changed)
+	l.changed = make(chan struct{})
+}
+
+func (l *Link) nextChange() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.changed
+}
+
+// await runs done after each change until it reports true.
 func (l *Link) await(ctx context.Context, done func(problem error) bool) error {
 	for {
 		l.mu.Lock()
-		problem, round := l.problem, l.round
+		problem, changed := l.problem, l.changed
 		l.mu.Unlock()
 		switch {
 		case l.ctx.Err() != nil:
@@ -212,7 +250,7 @@ func (l *Link) await(ctx context.Context, done func(problem error) bool) error {
 			return problem
 		}
 		select {
-		case <-round:
+		case <-changed:
 		case <-l.ctx.Done():
 		case <-ctx.Done():
 			if problem != nil {
@@ -247,6 +285,13 @@ func (l *Link) Deferred() (n int) {
 	return n
 }
 
+// topic returns the topic of the cache with the given escaped name, or nil.
+func (l *Link) topic(name string) *Topic {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.topics[name]
+}
+
 func (l *Link) allTopics() []*Topic {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -256,7 +301,7 @@ func (l *Link) allTopics() []*Topic {
 // Close ends the link. The pipe must outlive it.
 func (l *Link) Close() {
 	l.stop()
-	<-l.stopped
+	l.workers.Wait()
 	for _, t := range l.allTopics() {
 		t.open()
 	}

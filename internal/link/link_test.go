@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
+	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/pending"
 	"github.com/levee/levee/internal/pipe"
 	"github.com/levee/levee/internal/testserver"
@@ -37,12 +38,16 @@ func (p *process) note(what string) {
 	p.heard = append(p.heard, what)
 }
 
-func (p *process) Written(id string)       { p.note("written " + id) }
-func (p *process) Cleared()                { p.note("cleared") }
-func (p *process) Relinked()               { p.note("relinked") }
-func (p *process) LeaseEnded(string, bool) {}
-func (p *process) Added(string)            {}
-func (p *process) Built()                  {}
+func (p *process) Written(id string)                { p.note("written " + id) }
+func (p *process) Cleared()                         { p.note("cleared") }
+func (p *process) Relinked()                        { p.note("relinked") }
+func (p *process) Missed()                          { p.note("missed") }
+func (p *process) WasWritten(string, clock.Instant) {}
+func (p *process) WasCleared(clock.Instant)         {}
+func (p *process) FilterWentBack(clock.Instant)     {}
+func (p *process) LeaseEnded(string, bool)          {}
+func (p *process) Added(string)                     {}
+func (p *process) Built()                           {}
 
 func (p *process) times(what string) (n int) {
 	p.mu.Lock()

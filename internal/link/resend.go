@@ -5,25 +5,30 @@ import (
 	"time"
 
 	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/journal"
 	"github.com/levee/levee/internal/pending"
 	"github.com/levee/levee/internal/pipe"
+	"github.com/levee/levee/internal/remote"
 )
 
-// sendFor is how long a round goes on sending deferred writes. A long backlog is sent
-// over many rounds, so that the heartbeats between them still notice a broken link.
-const sendFor = beatEvery / 2
+// sendFor is how long one cache's backlog is sent before the others get their turn.
+const sendFor = 500 * time.Millisecond
 
-// repeat defers again the writes to shard that were acknowledged after since.
+// repeatOn defers again the writes to shard that were acknowledged after since.
 //
 // began is when levee's data on the shard began. The shard cannot hold a value from
-// before then, so it has no need of an earlier write, with one exception: a write less
-// than ReplicaLag earlier left a note in its record that later loads must still find.
-func (t *Topic) repeat(shard *pipe.Shard, since, began clock.Instant) {
-	since = max(since, began.Add(-time.Duration(t.lag.Load())))
-	all := t.holdsFilter(shard)
-	ids, complete := t.pending.Repeat(since, func(id string) bool {
+// before then, so it has no need of an earlier write, with one exception: later loads
+// must still learn of a write less than ReplicaLag earlier.
+func (t *Topic) repeatOn(shard *pipe.Shard, since, began clock.Instant) {
+	all := t.holdsFilter(shard) || t.link.journals.Main().Shard() == shard
+	t.repeat(max(since, began.Add(-time.Duration(t.lag.Load()))), func(id string) bool {
 		return all || t.link.pipe.Shard(t.names.Record(id)) == shard
 	})
+}
+
+// repeat defers again the writes that were acknowledged after since, if their keys pass.
+func (t *Topic) repeat(since clock.Instant, pass func(id string) bool) {
+	ids, complete := t.pending.Repeat(since, pass)
 	if !complete {
 		t.link.log.Warn("levee: redis may have lost more writes than this process remembers; invalidating the whole cache",
 			"cache", t.names.Name)
@@ -34,42 +39,67 @@ func (t *Topic) repeat(shard *pipe.Shard, since, began clock.Instant) {
 	}
 }
 
-// sendDeferred reports whether it stopped only because its time was up.
-func (l *Link) sendDeferred() (more bool) {
-	until := clock.Now().Add(sendFor)
-	for _, t := range l.allTopics() {
-		if t.pending.Len() > 0 {
-			more = t.sendDeferred(until) || more
-		}
+// wakeResender has the deferred writes tried soon.
+func (l *Link) wakeResender() {
+	select {
+	case l.resends <- struct{}{}:
+	default:
 	}
-	return more
 }
 
-// sendDeferred sends what is deferred, as far as its shards are up. It sends some even
-// if the time is up already, so that no cache waits behind another's backlog.
-func (t *Topic) sendDeferred(until clock.Instant) (more bool) {
-	ctx, p := t.link.ctx, t.link.pipe
+// resend sends deferred writes until the link is closed. It has a goroutine to itself, so
+// that no backlog holds up the heartbeat.
+func (l *Link) resend() {
+	for {
+		select {
+		case <-l.resends:
+		case <-l.ctx.Done():
+			return
+		}
+		for l.Deferred() > 0 && l.ctx.Err() == nil {
+			progress := false
+			for _, t := range l.allTopics() {
+				progress = t.pending.Len() > 0 && t.sendDeferred() || progress
+			}
+			l.wakeWaiters()
+			if !progress {
+				select {
+				case <-time.After(retryEvery):
+				case <-l.nextChange():
+				case <-l.ctx.Done():
+				}
+			}
+		}
+	}
+}
+
+// sendDeferred sends what is deferred, as far as its shards are up, and reports whether any arrived.
+func (t *Topic) sendDeferred() (progress bool) {
+	ctx, p, until := t.link.ctx, t.link.pipe, clock.Now().Add(sendFor)
+	if !slices.ContainsFunc(t.link.journals.All(), (*journal.Journal).Up) {
+		return false
+	}
 	filterUp := !t.mayHaveFilter() || p.Up(t.names.FilterKeys[0])
 	all, writes := t.pending.ToSend(pending.MaxDeferred, func(id string) bool { return filterUp && p.Up(t.names.Record(id)) })
 	if all != 0 && t.raise(ctx) == nil {
 		t.pending.SentAll(all)
+		progress = true
 	}
 
-	sent := 0
 	for chunk := range slices.Chunk(writes, writesAtOnce) {
 		ids := make([]string, len(chunk))
 		for i, write := range chunk {
 			ids[i] = write.ID
 		}
-		for i, err := range t.send(ctx, ids, t.invalidation) {
-			if err == nil {
+		for i, o := range t.send(ctx, ids, remote.Remains{}) {
+			if o.Err == nil {
 				t.pending.Sent(chunk[i])
-				sent++
+				progress = true
 			}
 		}
 		if clock.Now() >= until {
-			return sent > 0 && t.pending.Len() > 0
+			break
 		}
 	}
-	return false
+	return progress
 }

@@ -81,11 +81,12 @@ func (l *Link) unsubscribe() {
 		}
 	default:
 	}
-	l.sub, l.mayHaveMissed = nil, true
+	l.sub, l.broke = nil, true
 }
 
 func (l *Link) listen(ctx context.Context, s *subscription, shard *pipe.Shard) error {
-	channels := []string{l.names.Channel, l.names.Echo()}
+	// One command subscribes to all, so that no count of subscribers takes this process for one of format 1.
+	channels := []string{l.names.Channel, l.names.JournalChannel(), l.names.Echo()}
 	pubsub := shard.Subscribe(ctx, channels...)
 	closePubSub := sync.OnceValue(pubsub.Close)
 	defer closePubSub() //nolint:errcheck // The connection is of no more use.
@@ -104,13 +105,16 @@ func (l *Link) listen(ctx context.Context, s *subscription, shard *pipe.Shard) e
 				return errors.New("the client resubscribed")
 			}
 		case *redis.Message:
-			if m.Channel == l.names.Channel || isMessage(m.Payload) {
+			switch {
+			case m.Channel == channels[1]:
+				l.journals.Hear(m.Payload)
+			case m.Channel == l.names.Channel || isMessage(m.Payload):
 				l.deliver(m.Payload)
-				continue
-			}
-			select {
-			case s.echoes <- m.Payload:
-			default: // nobody is waiting for these
+			default:
+				select {
+				case s.echoes <- m.Payload:
+				default: // nobody is waiting for these
+				}
 			}
 		}
 	}
@@ -122,8 +126,8 @@ func isMessage(text string) bool {
 	return ok
 }
 
-// hear waits for the echo of each beat. Since one connection keeps its order,
-// every write announced before them has then been delivered too.
+// hear waits for the echo of each beat, which shows that the subscription is alive. It does
+// not show that every earlier message has arrived: a Cluster's bus can drop some.
 func (s *subscription) hear(ctx context.Context, beats []beat, patience time.Duration) error {
 	missing := make(map[string]bool, len(beats))
 	for _, b := range beats {
@@ -146,7 +150,7 @@ func (s *subscription) hear(ctx context.Context, beats []beat, patience time.Dur
 
 func (l *Link) deliver(text string) {
 	m, ok := wire.Parse(text)
-	if !ok {
+	if !ok || m.Sender == wire.FromJournal {
 		return
 	}
 	l.mu.Lock()

@@ -3,12 +3,12 @@ package link
 import (
 	"context"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/journal"
 	"github.com/levee/levee/internal/pending"
 	"github.com/levee/levee/internal/wire"
 )
@@ -22,12 +22,21 @@ type Listener interface {
 	Cleared()
 	// LeaseEnded says that a lease on the key has ended, and whether its load failed.
 	LeaseEnded(id string, failed bool)
-	// Relinked says that the link is back after a break, and messages may have been missed.
+	// Missed says that any key may have been written, unheard.
+	Missed()
+	// Relinked says that the link is back after a break. Unless Missed has come before,
+	// every write has been passed on.
 	Relinked()
+	// WasWritten says when the key was last written. It is only for ReplicaLag.
+	WasWritten(id string, at clock.Instant)
+	// WasCleared is WasWritten for every key.
+	WasCleared(at clock.Instant)
 	// Added says that a written key has been added to the filter in Redis.
 	Added(id string)
-	// Built says that Redis has a new filter.
+	// Built says that Redis may have a new filter.
 	Built()
+	// FilterWentBack says that the filter's shard has gone back to before the given time.
+	FilterWentBack(before clock.Instant)
 }
 
 // A Topic is what the link knows of one cache name: its generation, and this
@@ -45,9 +54,21 @@ type Topic struct {
 	// knownUnfiltered is set once Redis has said that the cache has no filter. Until then it may.
 	knownUnfiltered atomic.Bool
 
-	adopting   sync.Mutex
-	generation atomic.Int64
-	raisedAt   atomic.Int64
+	// Each listener with ReplicaLag wants to be told of earlier writes; see lag.go.
+	recallsWanted, recallsMade atomic.Uint64
+
+	adopting    sync.Mutex
+	clearedUpTo int64 // the listeners hold nothing from before this generation; adopting guards it
+	generation  atomic.Int64
+	raisedAt    atomic.Int64  // when the fleet last raised it
+	raisedStamp atomic.Int64  // the same, on the server's clock
+	lastRaise   atomic.Int64  // when this process last did
+	lossesSeen  atomic.Uint64 // the link's losses when it was last read
+	inUse       atomic.Bool   // Redis has been asked for a record since then
+
+	// Only the link's rounds use these.
+	lookedAt    clock.Instant
+	unannounced journal.Kind // what the fleet has yet to be told of the generation, if anything
 
 	ready chan struct{}
 	open  func() // closes ready
@@ -71,6 +92,10 @@ func (l *Link) Attach(names wire.Cache, replicaLag time.Duration, filtered bool,
 	t.lag.Store(max(t.lag.Load(), int64(replicaLag)))
 	if filtered {
 		t.filtered.Store(true)
+	}
+	if replicaLag > 0 {
+		t.recallsWanted.Add(1)
+		l.kick()
 	}
 	return t
 }
@@ -111,6 +136,9 @@ func (t *Topic) Readable(id string) (generation int64, ok bool) {
 	if t.pending.Has(id) {
 		return 0, false
 	}
+	if !t.inUse.Load() {
+		t.inUse.Store(true)
+	}
 	generation = t.generation.Load()
 	return generation, generation != 0
 }
@@ -135,26 +163,26 @@ func (t *Topic) Linked() bool { return t.link.Linked() }
 // WaitSynced waits until every shard is linked and the generation is known.
 func (t *Topic) WaitSynced(ctx context.Context) error {
 	return t.link.await(ctx, func(problem error) bool {
-		return problem == nil && t.link.Linked() && t.link.pipe.AllUp() && t.generation.Load() != 0
+		return problem == nil && t.link.Linked() && t.link.pipe.AllUp() && t.synced()
 	})
 }
+
+// synced reports whether the link has learned what it needs to know of a new topic.
+func (t *Topic) synced() bool { return t.generation.Load() != 0 && t.recalled() }
 
 func (t *Topic) deliver(m wire.Message) {
 	switch m.Kind {
 	case wire.Written:
-		if m.Sender != t.names.Process { // our own were applied when they were made
-			t.written(m.Body)
-		}
+		t.written(m.Body)
 	case wire.Released, wire.Failed:
 		t.each(func(l Listener) { l.LeaseEnded(m.Body, m.Kind == wire.Failed) })
 	case wire.Added:
 		t.added(m.Body)
 	case wire.Built:
+		t.noteFilter(true)
 		t.each(Listener.Built)
 	case wire.Raised:
-		if generation, err := strconv.ParseInt(m.Body, 10, 64); err == nil && m.Sender != t.names.Process {
-			t.adopt(generation, true)
-		}
+		t.hearGeneration(m.Body, true)
 	}
 }
 

@@ -6,10 +6,9 @@ import (
 	"time"
 
 	"github.com/levee/levee/internal/clock"
-	"github.com/levee/levee/internal/filter"
 	"github.com/levee/levee/internal/pending"
-	"github.com/levee/levee/internal/pipe"
 	"github.com/levee/levee/internal/remote"
+	"github.com/levee/levee/internal/write"
 )
 
 const (
@@ -21,13 +20,14 @@ const (
 )
 
 // Invalidate empties the records of ids. An error means that some are deferred.
-func (t *Topic) Invalidate(ctx context.Context, ids []string) (err error) {
+func (t *Topic) Invalidate(ctx context.Context, ids []string) (failure error) {
 	for len(ids) > 0 && ctx.Err() == nil {
 		n := min(len(ids), writesAtOnce)
-		err, ids = cmp.Or(err, t.Write(ctx, ids[:n], t.invalidation)), ids[n:]
+		_, err := t.write(ctx, ids[:n], remote.Remains{})
+		failure, ids = cmp.Or(failure, err), ids[n:]
 	}
 	if len(ids) == 0 {
-		return err
+		return failure
 	}
 
 	t.lastWrite.Store(int64(clock.Now()))
@@ -39,74 +39,57 @@ func (t *Topic) Invalidate(ctx context.Context, ids []string) (err error) {
 			t.written(id)
 		}
 	}
-	return cmp.Or(err, ctx.Err())
+	return cmp.Or(failure, ctx.Err())
 }
 
-func (t *Topic) invalidation(id string) *pipe.Call {
-	return remote.Invalidate(t.names, id, time.Duration(t.lag.Load()))
+// WriteAndLease is Invalidate for one key, whose lease it gives to holder in the same step.
+// It returns when that was.
+func (t *Topic) WriteAndLease(ctx context.Context, id, holder string, leaseTTL time.Duration) (clock.Anchor, error) {
+	outcomes, err := t.write(ctx, []string{id}, remote.Remains{Holder: holder, LeaseTTL: leaseTTL})
+	return outcomes[0].Anchor, err
 }
 
-// Write sends a call that invalidates each id, defers those that are not known to
-// have arrived when ctx ends, and then tells each listener, once for each id.
+// write invalidates each id, defers those that are not known to have arrived when ctx
+// ends, and then tells each listener, once for each id.
 //
 // The listeners come last. Were they told first, a read in between could fetch
 // the old value from Redis again.
-func (t *Topic) Write(ctx context.Context, ids []string, call func(id string) *pipe.Call) (failure error) {
+func (t *Topic) write(ctx context.Context, ids []string, leave remote.Remains) (_ []write.Outcome, failure error) {
 	t.awaitReady(ctx)
-	for i, err := range t.send(ctx, ids, call) {
-		if err != nil {
+	outcomes := t.send(ctx, ids, leave)
+	for i, o := range outcomes {
+		if o.Err != nil {
 			t.Defer(ids[i])
-			failure = cmp.Or(failure, err)
+			failure = cmp.Or(failure, o.Err)
 		}
 		t.written(ids[i])
 	}
-	return failure
+	return outcomes, failure
 }
 
-// send returns the outcome of each call, and remembers those that arrived.
+// send returns the outcome for each id, and remembers the writes that arrived. An outcome
+// has an error unless its write is complete.
 //
 // Each write also goes to the filter, whether or not this process has one: a
 // service that only writes need not know that its readers do.
-func (t *Topic) send(ctx context.Context, ids []string, call func(id string) *pipe.Call) []error {
+func (t *Topic) send(ctx context.Context, ids []string, leave remote.Remains) []write.Outcome {
 	t.lastWrite.Store(int64(clock.Now()))
 	repairs := t.pending.Repairs()
-	calls := make([]*pipe.Call, 0, 2*len(ids))
-	for _, id := range ids {
-		calls = append(calls, filter.Add(t.names, id, t.filtered.Load()).Urgent(), call(id).Urgent())
-	}
-	t.link.pipe.Send(calls...)
-	errs := make([]error, len(ids))
+	leave.Lag = time.Duration(t.lag.Load())
+	outcomes := t.link.writer.Write(ctx, write.Request{Names: t.names, IDs: ids, Leave: leave})
 	for i, id := range ids {
-		if errs[i] = cmp.Or(t.addOutcome(ctx, calls[2*i]), outcome(ctx, calls[2*i+1])); errs[i] == nil {
+		o := &outcomes[i]
+		if o.FilterErr == nil {
+			t.noteFilter(o.HasFilter)
+		} else if t.mayHaveFilter() {
+			o.Err = cmp.Or(o.Err, o.FilterErr)
+		}
+		if o.Err == nil {
 			t.added(id)
 			t.pending.Remember(id, repairs)
 		}
 	}
-	return errs
-}
-
-// InvalidateAll raises the generation. An error means that this is deferred.
-func (t *Topic) InvalidateAll(ctx context.Context) error {
-	t.awaitReady(ctx)
-	before := t.generation.Load()
-	err := t.raise(ctx)
-	if err != nil {
-		t.pending.DeferAll()
-		t.link.hurry()
-	}
-	if err != nil || before == 0 { // otherwise adopt has done it
-		t.each(Listener.Cleared)
-	}
-	return err
-}
-
-func (t *Topic) raise(ctx context.Context) error {
-	t.lastWrite.Store(int64(clock.Now()))
-	call := t.link.pipe.Do(t.generationCall(true).Urgent())
-	if err := outcome(ctx, call); err != nil {
-		return err
-	}
-	return t.readGeneration(call)
+	return outcomes
 }
 
 // Defer has an invalidation of each key sent later.
@@ -116,19 +99,5 @@ func (t *Topic) Defer(ids ...string) {
 		limit = pending.MaxBacklog
 	}
 	t.pending.Defer(limit, ids...)
-	t.link.hurry()
-}
-
-// hurry starts a round unless the link is already retrying at its own pace.
-func (l *Link) hurry() {
-	if l.Linked() && l.pipe.AllUp() {
-		l.kick()
-	}
-}
-
-func outcome(ctx context.Context, c *pipe.Call) error {
-	if !c.Wait(ctx.Done()) {
-		return ctx.Err()
-	}
-	return c.Err()
+	t.link.wakeResender()
 }

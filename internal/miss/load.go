@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/errs"
@@ -35,6 +36,7 @@ func (o *outcome[V]) answer() flight.Answer[V] {
 // load is the step of Loading.
 func (b *batch[K, V]) load() {
 	began := clock.Now()
+	unknownWrite := b.confirmWrites(began)
 	rows, load, err := b.callLoader()
 	if load.Started() && b.need.Class.IsBackground() {
 		b.Count.BackgroundLoads.Add(1)
@@ -48,7 +50,7 @@ func (b *batch[K, V]) load() {
 		}
 		switch {
 		case row.Err == nil || errs.IsNotFound(row.Err):
-			a.outcome = b.outcomeOf(a, row, began)
+			a.outcome = b.outcomeOf(a, row, began, b.lagEnd(a, unknownWrite()))
 		case b.closed():
 			a.outcome = &outcome[V]{err: errs.ErrClosed}
 		case load.Withdrawn():
@@ -133,10 +135,10 @@ func (b *batch[K, V]) beginBackoff(a *attempt[K, V], err error) {
 }
 
 // outcomeOf makes the entry for a row, and decides which tiers get it.
-func (b *batch[K, V]) outcomeOf(a *attempt[K, V], row Row[V], began clock.Instant) *outcome[V] {
+func (b *batch[K, V]) outcomeOf(a *attempt[K, V], row Row[V], began, lagEnd clock.Instant) *outcome[V] {
 	o := &outcome[V]{loaded: true, change: flight.Drop}
 	b.cfg.Policy.Failures.Forget(a.flight.Key)
-	o.entry, o.err = b.cfg.Policy.NewEntry(a.flight.Key, row.Value, !row.Found, a.record.BornAt(began), b.lagEnd(a))
+	o.entry, o.err = b.cfg.Policy.NewEntry(a.flight.Key, row.Value, !row.Found, a.record.BornAt(began), lagEnd)
 	if o.err != nil || o.entry.TTL == 0 {
 		return o
 	}
@@ -147,13 +149,34 @@ func (b *batch[K, V]) outcomeOf(a *attempt[K, V], row Row[V], began clock.Instan
 	return o
 }
 
-// lagEnd is until when the attempt's load may have missed a write, if it read a replica.
-func (b *batch[K, V]) lagEnd(a *attempt[K, V]) clock.Instant {
-	lag := b.cfg.Policy.Lag
-	if a.record.Leased() {
-		return lag.End(a.record.LagEnd(), b.cfg.FleetClearedAt()) // the record knows exactly
+// confirmWrites is for a loader that may read a replica. A write that came before the lease
+// does not fence the fill, and its message may not have arrived, so Redis is asked while the
+// loader runs. The function that it returns gives the time of a write that may not be known.
+func (b *batch[K, V]) confirmWrites(began clock.Instant) (unknownWrite func() clock.Instant) {
+	if b.cfg.Policy.Lag == nil || !b.anyLeased() {
+		return b.cfg.FleetClearedAt
 	}
-	return lag.End(lag.AfterWrite(a.record.ID()), b.cfg.FleetClearedAt())
+	confirmed := sync.OnceValue(b.cfg.ConfirmWrites())
+	return func() clock.Instant {
+		if confirmed() {
+			return b.cfg.FleetClearedAt()
+		}
+		return began
+	}
+}
+
+// lagEnd is until when the attempt's load may have missed a write, if it read a replica.
+func (b *batch[K, V]) lagEnd(a *attempt[K, V], unknownWrite clock.Instant) clock.Instant {
+	lag := b.cfg.Policy.Lag
+	end := lag.End(a.record.ID(), unknownWrite)
+	if lag != nil && a.record.Leased() {
+		return max(end, a.record.LagEnd()) // no journal has the writes of a process of format 1
+	}
+	return end
+}
+
+func (b *batch[K, V]) anyLeased() bool {
+	return slices.ContainsFunc(b.attempts, func(a *attempt[K, V]) bool { return a.record.Leased() })
 }
 
 // fill is the step of Filling.
@@ -162,8 +185,7 @@ func (b *batch[K, V]) lagEnd(a *attempt[K, V]) clock.Instant {
 // that could make it refuse. They do wait for the lease of a failed load to be given
 // back, so that one who tries again at once does not find it in the way.
 func (b *batch[K, V]) fill() {
-	leased := slices.ContainsFunc(b.attempts, func(a *attempt[K, V]) bool { return a.record.Leased() })
-	if leased && b.cfg.Remote.BeginFill() { // a caller who has its answer may close the Store at once
+	if b.anyLeased() && b.cfg.Remote.BeginFill() { // a caller who has its answer may close the Store at once
 		defer b.cfg.Remote.EndFill()
 	}
 	for _, a := range b.attempts {

@@ -35,6 +35,9 @@ type Config[K comparable, V any] struct {
 	LoadFailed func(error)
 	// FleetClearedAt returns when any process last invalidated the whole cache.
 	FleetClearedAt func() clock.Instant
+	// ConfirmWrites asks for every write up to now. The function that it returns waits, and
+	// reports whether the Policy's Lag has them all.
+	ConfirmWrites func() (wait func() bool)
 
 	// These two are the user's, and may be nil.
 	LoadContext func(load, caller context.Context) context.Context

@@ -178,12 +178,13 @@ func (w *Writes) Repeat(since clock.Instant, pass func(id string) bool) (ids []s
 	w.mu.Lock()
 	defer w.unlock()
 	w.repairs++
-	if w.forgotten > since {
+	since = since.Add(-RepeatMargin)
+	if w.forgotten != 0 && w.forgotten >= since {
 		w.deferAll()
 		return nil, false
 	}
 	for _, write := range w.history {
-		if write.at >= since.Add(-RepeatMargin) && pass(write.id) {
+		if write.at >= since && pass(write.id) {
 			ids = append(ids, write.id)
 		}
 	}

@@ -18,3 +18,11 @@ local function runID()
   return type(info) == 'string' and string.match(info, 'run_id:(%x+)') or nil
 end
 
+-- Names the last time that this server was promoted from a replica, which keeps its run_id
+-- and can still lose writes. It is '' if the server never was, or does not say.
+local function promotion()
+  local info = redis.pcall('INFO', 'replication')
+  local id = type(info) == 'string' and string.match(info, 'master_replid2:(%x+)') or ''
+  return string.find(id, '[^0]') and string.sub(id, 1, 12) or ''
+end
+

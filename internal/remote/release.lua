@@ -7,10 +7,10 @@ return eachKey(0, 3, 3, function(key, holder, message, dropValue)
   if not holds(fields[1], holder) then
     return 0
   end
-  redis.call('HDEL', key, 'lease', 'waited')
   if dropValue == '1' then
     redis.call('HDEL', key, headerField, valueField)
   end
+  redis.call('HDEL', key, 'lease', 'waited')
   if fields[2] then
     redis.call('PUBLISH', channel, message)
   end

@@ -24,11 +24,16 @@ var (
 	//go:embed slide.lua
 	slideLua string
 
+	// EmptyLua has the function emptyRecord, which takes [Remains.Arguments].
+	//
+	//go:embed empty.lua
+	EmptyLua string
+
 	createScript  = pipe.NewScript(commonLua + createLua)
 	leaseScript   = pipe.NewScript(commonLua + leaseLua)
 	renewScript   = pipe.NewScript(commonLua + renewLua)
 	fillScript    = pipe.NewScript(commonLua + fillLua)
 	releaseScript = pipe.NewScript(commonLua + releaseLua)
-	writeScript   = pipe.NewScript(writeLua)
+	writeScript   = pipe.NewScript(commonLua + EmptyLua + writeLua).Batched()
 	slideScript   = pipe.NewScript(commonLua + slideLua)
 )

@@ -2,8 +2,9 @@ package remote
 
 import (
 	"context"
+	"time"
 
-	"github.com/levee/levee/internal/pipe"
+	"github.com/levee/levee/internal/clock"
 )
 
 // A Topic tells a tier what it needs to know of the rest of the fleet. Package link
@@ -13,6 +14,6 @@ type Topic interface {
 	Linked() bool
 	Readable(id string) (generation int64, ok bool)
 	Generation() int64
-	Write(ctx context.Context, ids []string, call func(id string) *pipe.Call) error
+	WriteAndLease(ctx context.Context, id, holder string, leaseTTL time.Duration) (clock.Anchor, error)
 	Defer(ids ...string)
 }

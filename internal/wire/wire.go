@@ -13,7 +13,7 @@ import (
 type Names struct {
 	Prefix  string
 	Process string // this Store, among all that share the Redis
-	Channel string // carries every message
+	Channel string // carries every message but the journals' entries
 }
 
 // NewNames returns the names of a new Store. The channel has the database's
@@ -38,6 +38,9 @@ func (n Names) Mark(tag int) string {
 
 // Since is the key that says when, and on which server, levee's data on that shard began.
 func (n Names) Since(tag int) string { return n.Prefix + ":since:{" + strconv.Itoa(tag) + "}" }
+
+// Journal is the key of a journal of writes. It shares a Cluster slot with Since(tag).
+func (n Names) Journal(tag int) string { return n.Prefix + ":journal:{" + strconv.Itoa(tag) + "}" }
 
 // Ledger is the keys of an origin's permits: the ledger of format 1, the roster, and the
 // roster's indexes. The first is the hash tag of the rest, which puts all on one Cluster slot.
@@ -85,14 +88,20 @@ type Kind string
 
 // The kinds of message, and what their body is.
 const (
-	Written  Kind = "w" // a key was written; the key
 	Released Kind = "r" // a lease that someone waits for has ended; the key
 	Failed   Kind = "x" // the same, and its load failed; the key
-	Raised   Kind = "g" // the generation went up; the new one
-	Added    Kind = "a" // a written key is now in the fleet's filter; the key
-	Built    Kind = "f" // there is a new filter to download; nothing
+	Built    Kind = "f" // a scan has begun, or there is a new filter to download; nothing
 	Members  Kind = "m" // the origin's members are to report to its ledger; nothing
+
+	// Processes of format 1 announce writes with these, where later ones use a journal.
+	Written Kind = "w" // a key was written; the key
+	Raised  Kind = "g" // the generation went up; the new one
+	Added   Kind = "a" // a written key is now in the fleet's filter; the key
 )
+
+// FromJournal is the sender of the messages that repeat a journal's entries for
+// processes of format 1.
+const FromJournal = "journal"
 
 // A Message is one announcement to the fleet.
 type Message struct {

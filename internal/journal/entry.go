@@ -1,0 +1,111 @@
+package journal
+
+import (
+	"strconv"
+	"strings"
+)
+
+// A Kind says what an entry is about. A process passes over kinds that it does not know.
+type Kind string
+
+// The kinds of entry, and what their items are.
+const (
+	Written Kind = "w" // keys were written; the keys
+	Raised  Kind = "g" // the whole cache was; its new generation
+	Renewed Kind = "n" // a lost generation was replaced, with no write; the new one
+)
+
+// An Entry is one piece of news about a cache.
+type Entry struct {
+	Kind   Kind
+	Sender string
+	Cache  string // its name, escaped
+	Items  []string
+}
+
+// text renders e as a journal takes it. Each item comes after its length, so it may
+// hold any bytes.
+func (e Entry) text() []byte {
+	size := len(e.Sender) + len(e.Cache) + 4
+	for _, item := range e.Items {
+		size += len(item) + 6
+	}
+	b := append(make([]byte, 0, size), e.Kind...)
+	b = append(append(b, ' '), e.Sender...)
+	b = append(append(b, ' '), e.Cache...)
+	for _, item := range e.Items {
+		b = strconv.AppendInt(append(b, ' '), int64(len(item)), 10)
+		b = append(append(b, ':'), item...)
+	}
+	return append(b, '\n')
+}
+
+// A position is a place in a journal. A number alone would not do: a journal that has
+// gone back to a snapshot gives the same numbers to other entries.
+type position struct {
+	number int64
+	stamp  int64 // the server's time, made to rise with each entry
+}
+
+// A numbered is an entry as a journal gives it back.
+type numbered struct {
+	Entry
+	position
+	previous int64 // the stamp of the entry before it
+}
+
+func (e numbered) follows(p position) bool { return e.number == p.number+1 && e.previous == p.stamp }
+
+// parseEntries returns the entries of text, as far as they can be read.
+func parseEntries(text string) []numbered {
+	entries := make([]numbered, 0, strings.Count(text, "\n"))
+	for p := (parser{rest: text}); p.rest != ""; {
+		var e numbered
+		e.number, e.previous, e.stamp = p.number(' '), p.number(' '), p.number(' ')
+		e.Kind, e.Sender, e.Cache = Kind(p.until(' ')), p.until(' '), p.until(' ')
+		for more := true; more && !p.failed; {
+			var item string
+			item, more = p.item()
+			e.Items = append(e.Items, item)
+		}
+		if p.failed {
+			break
+		}
+		entries = append(entries, e)
+	}
+	return entries
+}
+
+// A parser takes fields off the front of a text.
+type parser struct {
+	rest   string
+	failed bool
+}
+
+func (p *parser) until(end byte) string {
+	i := strings.IndexByte(p.rest, end)
+	if i < 0 {
+		p.failed = true
+		return ""
+	}
+	field := p.rest[:i]
+	p.rest = p.rest[i+1:]
+	return field
+}
+
+func (p *parser) number(end byte) int64 {
+	n, err := strconv.ParseInt(p.until(end), 10, 64)
+	p.failed = p.failed || err != nil || n < 0
+	return n
+}
+
+// item returns the next item, and whether its entry has more.
+func (p *parser) item() (item string, more bool) {
+	size := p.number(':')
+	if p.failed || size >= int64(len(p.rest)) {
+		p.failed = true
+		return "", false
+	}
+	item, more, p.rest = p.rest[:size], p.rest[size] == ' ', p.rest[size+1:]
+	return item, more
+}

@@ -1,0 +1,128 @@
+package link
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/pending"
+	"github.com/levee/levee/internal/pipe"
+)
+
+// A mark is how far one shard is known to have this process's writes.
+//
+// Each heartbeat stores its own time of sending on the shard. Whatever server
+// answers for that key later, after a restart or a failover, has every write
+// that was acknowledged before the mark that it holds, and perhaps none after.
+type mark struct {
+	tag   int           // the hash tag that puts the key on the shard
+	acked clock.Instant // the last mark that the shard took
+	heard clock.Instant // the last one after which the subscription heard an echo
+
+	// serverMayHaveChanged is set when the subscription is lost, until the next heartbeat.
+	serverMayHaveChanged bool
+
+	server   server        // that took acked
+	replaced clock.Instant // when that was first seen in place of another
+}
+
+// A server is one term of one Redis process as a master. It is empty if the user may not ask.
+type server struct{ runID, promotion string }
+
+func (s server) String() string { return s.runID + s.promotion }
+
+// repair queues again the writes that the mark's shard may have lost. It reports whether
+// there was a break to repair.
+func (l *Link) repair(b beat, m *mark, found sighting) bool {
+	behind := micros(found.mark) < micros(m.acked)
+	lost, replaced := behind || found.wentBack, m.acked != 0 && found.server != m.server
+	if m.server = found.server; replaced {
+		m.replaced = b.sent
+	}
+	broke := lost || replaced || m.serverMayHaveChanged || !b.shard.Up()
+
+	// A break alone loses no write, and a needless repeat costs the fleet its copies.
+	sameServer := found.server.runID != "" && !lost && b.sent.Sub(m.replaced) > pending.RepeatMargin
+	if broke && m.acked != 0 && !sameServer {
+		l.lose() // writes that were undone may never have been heard
+		for _, t := range l.allTopics() {
+			// Only a heartbeat whose echo was heard shows that earlier writes are safe. Any
+			// other may have gone to a new master while writes were still going to the old one.
+			t.repeatOn(b.shard, min(found.mark, m.heard), found.began)
+		}
+	}
+	if lost && !replaced { // a filter itself shows that it is another server's
+		// What the shard has kept is from before the mark that it lacks.
+		before := b.sent
+		if behind {
+			before = m.acked
+		}
+		for _, t := range l.allTopics() {
+			if t.holdsFilter(b.shard) {
+				t.each(func(l Listener) { l.FilterWentBack(before) })
+			}
+		}
+	}
+
+	l.broke = l.broke || broke
+	m.serverMayHaveChanged, m.acked = false, b.sent
+	if behind {
+		m.acked = max(found.mark, 1)
+	}
+	return broke
+}
+
+// repairHidden is repair for the shards behind a beat's address. One that fails does not
+// take the address down, as the others' keys still work.
+func (l *Link) repairHidden(b beat) (failure error) {
+	for m, call := range b.hiddenCalls {
+		if found, err := markSighting(call); err != nil {
+			m.serverMayHaveChanged = true
+			failure = cmp.Or(failure, fmt.Errorf("%s, the shard of %s: %w", b.shard.Addr(), l.names.Mark(m.tag), err))
+		} else {
+			l.repair(b, m, found)
+		}
+	}
+	return failure
+}
+
+// noteHeard takes a beat whose echo has arrived.
+func (b beat) noteHeard() {
+	b.mark.heard = b.sent
+	for m, call := range b.hiddenCalls {
+		if call.Err() == nil {
+			m.heard = b.sent
+		}
+	}
+}
+
+func (l *Link) markOf(tag int) *mark {
+	if l.marks[tag] == nil {
+		l.marks[tag] = &mark{tag: tag}
+	}
+	return l.marks[tag]
+}
+
+// marksOf gives each shard the mark with the lowest tag that it owns. A master
+// that takes over from another thereby takes over its mark.
+func (l *Link) marksOf(shards []*pipe.Shard) map[*pipe.Shard]*mark {
+	const tags = 1 << 17 // enough to reach each of the 16,384 slots
+	marks := make(map[*pipe.Shard]*mark, len(shards))
+	for tag := 0; tag < tags && len(marks) < len(shards); tag++ {
+		if shard := l.pipe.Shard(l.names.Mark(tag)); shard != nil && marks[shard] == nil {
+			marks[shard] = l.markOf(tag)
+		}
+	}
+	return marks
+}
+
+func (l *Link) removeMarks() {
+	var calls []*pipe.Call
+	for tag := range l.marks {
+		calls = append(calls, pipe.Command(l.names.Mark(tag), "del", l.names.Mark(tag)))
+	}
+	l.pipe.Send(calls...)
+	for _, call := range calls {
+		call.Wait(nil) // a mark that stays expires
+	}
+}
