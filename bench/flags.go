@@ -22,6 +22,8 @@ type options struct {
 const (
 	maxRounds = 100
 	maxStores = 1000 // each takes a few connections, of the server's 10,000
+	// The delay of every write at every Store is kept in memory.
+	maxWriteRate = 10_000
 	// With room to spare in every local tier, no read of the keys is a miss.
 	maxKeys = contender.LocalSize / 2
 )
@@ -43,6 +45,10 @@ func parseFlags(args []string, stderr io.Writer) (options, error) {
 	f.Func("contenders", "comma-separated `names` (default all): "+strings.Join(contenders, ", "), list(&o.Contenders, oneOf(contenders)))
 	f.Func("stores", fmt.Sprintf("comma-separated `sizes` of the fleet (default %v)", o.Stores), list(&o.Stores, fleetSize))
 	f.Func("ledger-stores", fmt.Sprintf("comma-separated `sizes` of the fleet in ledger (default %v)", o.LedgerStores), list(&o.LedgerStores, fleetSize))
+	f.Func("write-stores", fmt.Sprintf("comma-separated `sizes` of the fleet in write-load (default %v)", o.WriteStores), list(&o.WriteStores, fleetSize))
+	f.Func("large-stores", fmt.Sprintf("comma-separated `sizes` of the fleet in large-write (default %v)", o.LargeStores), list(&o.LargeStores, fleetSize))
+	f.IntVar(&o.WriteRate, "write-rate", o.WriteRate, "writes a second in write-load")
+	f.IntVar(&o.LargeWrite, "large-write", o.LargeWrite, "keys in the one Invalidate of large-write")
 	f.IntVar(&o.Rounds, "rounds", o.Rounds, "number of rounds")
 	f.DurationVar(&o.Length, "length", o.Length, "time for each contender in a round")
 	f.IntVar(&o.Keys, "keys", o.Keys, "keys in the measurements of hits")
@@ -60,6 +66,10 @@ func parseFlags(args []string, stderr io.Writer) (options, error) {
 		err = fmt.Errorf("-length must be from 1ms to %v", measure.MaxLength)
 	case o.Keys < 1 || o.Keys > maxKeys:
 		err = fmt.Errorf("-keys must be from 1 to %d", maxKeys)
+	case o.WriteRate < 1 || o.WriteRate > maxWriteRate:
+		err = fmt.Errorf("-write-rate must be from 1 to %d", maxWriteRate)
+	case o.LargeWrite < 1 || o.LargeWrite > maxKeys:
+		err = fmt.Errorf("-large-write must be from 1 to %d", maxKeys)
 	default:
 		return o, nil
 	}

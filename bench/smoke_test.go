@@ -24,6 +24,7 @@ func TestEveryMeasurementRuns(t *testing.T) {
 		ColdKeys: 20, AbsentKeys: 50, OutageWait: 100 * time.Millisecond,
 		RoundTrip: 20 * time.Millisecond, Invalidations: 5, Entries: []int{100, 200},
 		Stores: []int{3}, Idle: 50 * time.Millisecond, Writes: 5,
+		LoneWrites: 3, WriteStores: []int{2, 5}, WriteRate: 400, Writing: 50 * time.Millisecond, LargeWrite: 70, LargeStores: []int{2, 4}, Caches: 9,
 		LedgerStores: []int{4}, Busy: 100 * time.Millisecond, Checkouts: 3,
 	}
 	// Side by side, each on a Redis of its own, since most of the time is waiting.
@@ -59,12 +60,19 @@ func TestEveryMeasurementRuns(t *testing.T) {
 		"| Of another tenant |",
 		"| 4 | 16 |",
 		"| 3 | 3 |", // a write is one message to each Store
+		"| A lone write reaching another Store | p50 ÷ a bare publish-to-receive | none |",
+		"| 2 | 20 of 20 |", // 20 writes, each heard by every other Store
+		"| 5 | 80 of 80 |",
+		"| 400 writes a second among 5 | Redis CPU ÷ that among 2 | at most 3 |",
+		"| 2 | 70 | 1 |",
+		"| 4 | 70 | 1 |",
+		"| commands a second for each added cache | at most 0.01 |",
 	} {
 		if !strings.Contains(out, want) {
 			t.Errorf("the output lacks %q", want)
 		}
 	}
-	const targets = 23
+	const targets = 31
 	if n := strings.Count(out, "| met |") + strings.Count(out, "| **missed** |"); n != targets {
 		t.Errorf("%d verdicts, want %d", n, targets)
 	}

@@ -17,9 +17,10 @@ import (
 // The names that lead to a value in levee's record, as docs/formats.md gives them
 // for the default Prefix and an empty Version.
 const (
-	cacheName = "products"
+	// CacheName is that of levee's cache.
+	CacheName = "products"
 	// RecordPrefix and a cache key make the Redis key of levee's record.
-	RecordPrefix = "levee:record:" + cacheName + ":"
+	RecordPrefix = "levee:record:" + CacheName + ":"
 	// ValueField is in a record once it has been filled.
 	ValueField  = "v:"
 	headerField = "h:"
@@ -40,7 +41,7 @@ func openLevee(ctx context.Context, s Setup) (_ *Client, err error) {
 	}()
 
 	cfg := levee.Config[string, work.Product]{
-		Name: cacheName, TTL: TTL, Load: s.DB.Load, LocalSize: cmp.Or(s.LocalSize, levee.Off), Logger: Quiet,
+		Name: CacheName, TTL: TTL, Load: s.DB.Load, LocalSize: cmp.Or(s.LocalSize, levee.Off), Logger: Quiet,
 	}
 	if s.Addr != "" {
 		if s.Meter == nil {

@@ -3,7 +3,6 @@ package measure
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"runtime"
 	"time"
@@ -29,10 +28,9 @@ type route struct {
 
 func (l *Lab) invalidation(ctx context.Context) error {
 	const title = "An invalidation reaching another Store"
-	open := map[string]func(context.Context) (*route, error){contender.Levee.Name: l.leveeRoute, contender.Publish.Name: l.bareRoute}
 	p50, p99 := make(map[string]report.Series), make(map[string]report.Series)
 	ls, err := l.race(ctx, []contender.Contender{contender.Levee, contender.Publish}, func(c contender.Contender) (entrant, error) {
-		r, err := open[c.Name](ctx)
+		r, err := l.openRoute(ctx, c)
 		if err != nil {
 			return entrant{}, err
 		}
@@ -41,7 +39,7 @@ func (l *Lab) invalidation(ctx context.Context) error {
 			micros := make(report.Series, l.Invalidations)
 			runtime.GC()
 			for i := range micros {
-				if micros[i], err = r.time(); err != nil {
+				if micros[i], err = r.time(0); err != nil {
 					return sample{}, err
 				}
 			}
@@ -69,12 +67,13 @@ func (l *Lab) invalidation(ctx context.Context) error {
 	return nil
 }
 
-// time sends one write. The observer sleeps until it is heard, since one that
-// polled all along would take a core from the path that it times.
-func (r *route) time() (micros float64, _ error) {
+// time sends one write, after a gap. The observer sleeps until it is heard, since one
+// that polled all along would take a core from the path that it times.
+func (r *route) time(gap time.Duration) (micros float64, _ error) {
 	if err := r.prepare(); err != nil {
 		return 0, err
 	}
+	time.Sleep(gap)
 	select {
 	case <-r.heard: // left from prepare
 	default:
@@ -107,18 +106,11 @@ func signal(heard chan struct{}) {
 	}
 }
 
-// A tellingKey signals when levee decodes it, which a cache does on hearing of a
-// write, just before it drops its copy. The public API has no other such hook.
-type tellingKey struct{ text string }
-
-var keyDecoded = make(chan struct{}, 1)
-
-func (k tellingKey) MarshalText() ([]byte, error) { return []byte(k.text), nil }
-
-func (k *tellingKey) UnmarshalText(text []byte) error {
-	k.text = string(text)
-	signal(keyDecoded)
-	return nil
+func (l *Lab) openRoute(ctx context.Context, c contender.Contender) (*route, error) {
+	if c.Name == contender.Publish.Name {
+		return l.bareRoute(ctx)
+	}
+	return l.leveeRoute(ctx)
 }
 
 func (l *Lab) leveeRoute(ctx context.Context) (*route, error) {
@@ -127,26 +119,20 @@ func (l *Lab) leveeRoute(ctx context.Context) (*route, error) {
 	if err != nil {
 		return nil, err
 	}
-	store, err := levee.OpenStore(l.redis.URL(), levee.StoreConfig{Logger: contender.Quiet})
+	p, err := l.openProcess(ctx, db, writer.Cache.Name())
 	if err != nil {
 		writer.Close()
 		return nil, err
 	}
-	reader, err := levee.New(levee.Config[tellingKey, work.Product]{
-		Name: writer.Cache.Name(), TTL: contender.TTL, Store: store, Logger: contender.Quiet,
-		Load: func(ctx context.Context, k tellingKey) (work.Product, error) { return db.Load(ctx, k.text) },
-	})
-	if err != nil {
-		writer.Close()
-		return nil, errors.Join(err, store.Close())
-	}
-	r := &route{
+	reader, heard := p.caches[0], make(chan struct{}, 1)
+	stop := watch([]work.Key{key}, func(int) { signal(heard) })
+	return &route{
 		prepare: func() error {
 			want := work.NewProduct(key.ID, db.Revision.Load())
-			_, err := reader.Get(ctx, tellingKey{key.Text})
+			_, err := reader.Get(ctx, tellingKey{key.ID})
 			// The local copy may be stored only once Redis has acknowledged the fill.
 			err = cmp.Or(err, await(ctx, "the reader's fill", 50*time.Microsecond, func() bool { return reader.Stats().Flights == 0 }))
-			got, again := reader.Lookup(ctx, tellingKey{key.Text})
+			got, again := reader.Lookup(ctx, tellingKey{key.ID})
 			if err = cmp.Or(err, again); err == nil && (got.Value != want || got.Source != levee.FromLocal) {
 				err = fmt.Errorf("read %+v, not a local copy of revision %d", got, want.Revision)
 			}
@@ -156,20 +142,14 @@ func (l *Lab) leveeRoute(ctx context.Context) (*route, error) {
 			db.Revision.Add(1)
 			return writer.Invalidate(ctx, key.Text)
 		},
-		heard:   keyDecoded,
+		heard:   heard,
 		applied: func() bool { return reader.Stats().LocalEntries == 0 },
 		close: func() {
-			_, _ = reader.Close(), store.Close()
+			stop()
+			_ = p.close()
 			writer.Close()
 		},
-	}
-	synced, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	if err := reader.WaitSynced(synced); err != nil {
-		r.close()
-		return nil, err
-	}
-	return r, nil
+	}, nil
 }
 
 func (l *Lab) bareRoute(ctx context.Context) (*route, error) {

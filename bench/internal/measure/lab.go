@@ -36,6 +36,13 @@ type Config struct {
 	Stores        []int         // the sizes of the fleet
 	Idle          time.Duration // for which an idle fleet is watched
 	Writes        int           // sent to each fleet
+	LoneWrites    int           // timed for each contender
+	WriteStores   []int         // the sizes of the fleet under a load of writes, rising
+	WriteRate     int           // of that load, a second
+	Writing       time.Duration // for which that load lasts
+	LargeWrite    int           // keys in one Invalidate
+	LargeStores   []int         // the sizes of the fleet that hears it
+	Caches        int           // of an idle Store
 	LedgerStores  []int         // the sizes of the fleet at which the ledger's cost is measured
 	Busy          time.Duration // for which a fleet has more demand than budget
 	Checkouts     int           // read beside a flood
@@ -52,6 +59,8 @@ func Defaults() Config {
 		ColdKeys: 2000, AbsentKeys: 20_000, OutageWait: 4 * time.Second,
 		RoundTrip: 20 * time.Millisecond, Invalidations: 1000, Entries: []int{100_000, 1_000_000},
 		Stores: []int{4, 40, 200}, Idle: 3 * time.Second, Writes: 500,
+		LoneWrites: 300, WriteStores: []int{8, 200}, WriteRate: 2000, Writing: 4 * time.Second,
+		LargeWrite: 20_000, LargeStores: []int{2, 200}, Caches: 2000,
 		LedgerStores: []int{30, 300, 1000}, Busy: 6 * time.Second, Checkouts: 90,
 	}
 }
@@ -91,6 +100,10 @@ var All = []Measurement{
 	{"memory", (*Lab).memory},
 	{"behaviour", (*Lab).behaviour},
 	{"fleet", (*Lab).fleet},
+	{"lone-write", (*Lab).loneWrite},
+	{"write-load", (*Lab).writeLoad},
+	{"large-write", (*Lab).largeWrite},
+	{"idle-caches", (*Lab).idleCaches},
 	{"ledger", (*Lab).ledger},
 	{"budget", (*Lab).budget},
 	{"callers", (*Lab).callers},
@@ -104,7 +117,6 @@ type Lab struct {
 
 	redis *scratch.Redis
 	out   io.Writer
-	ids   atomic.Int64
 }
 
 // NewLab returns a lab that prints to out.
@@ -149,13 +161,17 @@ func (l *Lab) pick(from ...contender.Contender) []contender.Contender {
 	return slices.DeleteFunc(slices.Clone(from), func(c contender.Contender) bool { return !l.picked(c) })
 }
 
-// newKey was never used before, so no contender meets another's data.
-func (l *Lab) newKey() work.Key { return work.NewKey(work.FirstID + l.ids.Add(1)) }
+// ids is shared by all labs, since watches tell keys apart by id alone.
+var ids atomic.Int64
 
+// newKey was never used before, so no contender meets another's data.
+func (l *Lab) newKey() work.Key { return work.NewKey(work.FirstID + ids.Add(1)) }
+
+// newKeys have consecutive ids.
 func (l *Lab) newKeys(n int) []work.Key {
-	keys := make([]work.Key, n)
+	keys, first := make([]work.Key, n), work.FirstID+ids.Add(int64(n))-int64(n)+1
 	for i := range keys {
-		keys[i] = l.newKey()
+		keys[i] = work.NewKey(first + int64(i))
 	}
 	return keys
 }
