@@ -28,7 +28,7 @@ func (l *Lab) largeWrite(ctx context.Context) error {
 			"every other Store has dropped each of them, and that Store's copies are gone.",
 		Head: []string{
 			"Stores", "Keys", "Rounds", "Acknowledged, keys a second", "Also heard, keys a second",
-			"Redis CPU for each key, µs", "Commands for each key, with those that scripts call",
+			"Redis CPU for each key, µs", "Commands for each key, with those that scripts call", "With a call for each key, keys a second",
 		},
 	}
 	defer t.Print(l.out) // if a size is too much for the machine, the smaller ones are still of use
@@ -57,6 +57,13 @@ func (l *Lab) largeWriteAmong(ctx context.Context, stores int, t *report.Table) 
 	if err := writer.Invalidate(ctx, l.newKey().Text); err != nil { // loads the scripts
 		return err
 	}
+	singles, began := l.newKeys(l.Writes), time.Now()
+	for _, key := range singles {
+		if err := writer.Invalidate(ctx, key.Text); err != nil {
+			return err
+		}
+	}
+	oneByOne := float64(len(singles)) / time.Since(began).Seconds()
 	if err := reader.read(ctx, append(bystander, keys...), 0); err != nil {
 		return err
 	}
@@ -102,7 +109,7 @@ func (l *Lab) largeWriteAmong(ctx context.Context, stores int, t *report.Table) 
 			return err
 		}
 	}
-	t.Add(report.Number(stores), report.Number(len(keys)), report.Number(len(heard)), acknowledged.String(), heard.String(), cpu.String(), report.Number(commands.Median()))
+	t.Add(report.Number(stores), report.Number(len(keys)), report.Number(len(heard)), acknowledged.String(), heard.String(), cpu.String(), report.Number(commands.Median()), report.Number(oneByOne))
 	l.judge(fmt.Sprint(largeTitle, " among ", stores), "keys a second, acknowledged and heard", report.NoTarget, heard)
 	return nil
 }
