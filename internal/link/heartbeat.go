@@ -70,7 +70,7 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 
 	// A journal does not have the writes of a process of format 1.
 	journalsWhole := journalsRead && !l.format1Since(l.provenAt)
-	if l.broke && !journalsWhole && l.provenAt != 0 {
+	if l.broke && !journalsWhole && len(answered) > 0 && l.provenAt != 0 {
 		l.lose()
 	}
 	due := l.dueTopics()
