@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,11 +16,15 @@ type Proxy struct {
 	listener net.Listener                            // nil if the proxy is in memory
 	running  sync.WaitGroup
 
+	dropped, held atomic.Int64 // counts of messages
+
 	mu                sync.Mutex
 	relays            map[*relay]struct{}
 	cut               bool
 	thawed            chan struct{} // closed except while frozen
 	dropReplies       bool
+	dropMessages      bool
+	released          chan struct{} // nil except while messages are held; Heal closes it
 	delay             time.Duration
 	subscriptionDelay time.Duration
 }
@@ -128,11 +133,15 @@ func (p *Proxy) Freeze() {
 // DropReplies lets requests through and throws replies away until Heal.
 func (p *Proxy) DropReplies() { p.locked(func() { p.dropReplies = true }) }
 
-// Heal ends Cut, Freeze and DropReplies. It closes the connections that lost
-// bytes, whose replies would no longer match their requests.
+// Heal ends Cut, Freeze, DropReplies, DropMessages and HoldMessages. It closes the
+// connections that lost replies, whose later ones would no longer match their requests.
 func (p *Proxy) Heal() {
 	p.locked(func() {
-		p.cut, p.dropReplies = false, false
+		p.cut, p.dropReplies, p.dropMessages = false, false, false
+		if p.released != nil {
+			close(p.released)
+			p.released = nil
+		}
 		for r := range p.relays {
 			if r.lostBytes {
 				r.hangUp()

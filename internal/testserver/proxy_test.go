@@ -170,6 +170,51 @@ func TestSwallowedSubscriptionStaysSilentWhileALaterOneWorks(t *testing.T) {
 	old.expectSilence(moment)
 }
 
+func TestMessagesAreDroppedOrHeldOnALiveSubscription(t *testing.T) {
+	server, proxy := proxied(t)
+	for round, protocol := range []string{"2", "3"} {
+		subscriber := dial(t, proxy.Addr())
+		subscriber.send("HELLO", protocol)
+		subscriber.send("SUBSCRIBE", "p:events:0", "p:echo")
+		subscriber.expect("p:echo")
+		publish := func(channel, text string) { must(t, server.Client().Publish(t.Context(), channel, text).Err()) }
+		next := func(want string) {
+			t.Helper()
+			for line := ""; line != want; {
+				var err error
+				line, err = subscriber.read(patience)
+				must(t, err)
+				if strings.HasPrefix(line, "text") && line != want {
+					t.Fatalf("RESP%s: got %.20q, want %q", protocol, line, want)
+				}
+			}
+		}
+
+		proxy.DropMessages()
+		publish("p:events:0", strings.Repeat("text\r\n", 50_000)) // it spans several reads
+		publish("p:echo", "text :events:")
+		next("text :events:")
+		proxy.Heal()
+
+		proxy.HoldMessages()
+		publish("p:events:0", "text 1")
+		publish("p:events:0", "text 2")
+		publish("p:echo", "text of an echo")
+		next("text of an echo")
+		proxy.Heal()
+		next("text 1")
+		publish("p:events:0", "text 3")
+		next("text 2")
+		next("text 3")
+
+		if dropped, held := proxy.DroppedMessages(), proxy.HeldMessages(); dropped != round+1 || held != 2*(round+1) {
+			t.Errorf("RESP%s: %d dropped and %d held so far", protocol, dropped, held)
+		}
+		subscriber.send("UNSUBSCRIBE")
+		subscriber.expect(":0")
+	}
+}
+
 func TestMemoryProxyWorksInVirtualTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		proxy := scratch.NewMemoryProxy(func(context.Context) (net.Conn, error) {
