@@ -170,24 +170,6 @@ func TestSetWhoseReplyIsLostLeavesNoValueOverANewerOne(t *testing.T) {
 	reads(t, b.cache, "k", "v2")
 }
 
-func TestSwallowedSubscriptionIsNoticed(t *testing.T) {
-	t.Parallel()
-	d, r := newDatabase("k", "v1", "same", "v1"), testserver.Redis(t)
-	proxy := testserver.Proxy(t, r.Addr())
-	a, b := linked(t, r.URL(), d), linked(t, proxy.URL(), d)
-	reads(t, b.cache, "k", "v1")
-	reads(t, b.cache, "same", "v1")
-	proxy.SwallowSubscriptions()
-	d.put("k", "v2")
-	must(t, a.Invalidate(bg, "k"))
-	b.relinks(t, 1)
-	reads(t, b.cache, "k", "v2")
-
-	// Redis vouches for the other copies, so a break sends no herd to the origin.
-	equal(t, "source", reads(t, b.cache, "same", "v1").Source, levee.FromRedis)
-	equal(t, "source", reads(t, b.cache, "same", "v1").Source, levee.FromLocal)
-}
-
 func TestUnverifiedCopyIsServedStaleOnlyIfTheOriginCannotAnswer(t *testing.T) {
 	t.Parallel()
 	d, r := fullDatabase(), testserver.Redis(t)
@@ -381,6 +363,7 @@ func TestUnverifiedCopyIsNotServedWhileAnotherProcessLoads(t *testing.T) {
 	proxy.Cut()
 	d.put("k", "v2")
 	must(t, a.Invalidate(bg, "k"))
+	evict(t, r, journalKey)
 	proxy.Heal()
 	b.relinks(t, 1)
 
@@ -434,6 +417,7 @@ func TestCopyThatARefreshReadBeforeABreakIsUnverifiedToo(t *testing.T) {
 	equal(t, "source", reads(t, b.cache, "k", "v1").Source, levee.FromRedis)
 	proxy.Cut()
 	must(t, a.Invalidate(bg, "k"))
+	evict(t, r, journalKey)
 	proxy.Heal()
 	b.relinks(t, 1)
 	equal(t, "stale", reads(t, b.cache, "k", "v1").Stale, true)

@@ -21,6 +21,8 @@ func TestReleasedAndCurrentProcessesShareARedis(t *testing.T) {
 		"stampede":       waitsForTheOthersLoad,
 		"batch stampede": waitsForTheOthersBatch,
 		"writes":         hearsTheOthersWrites,
+		"break":          checksItsCopiesAfterABreak,
+		"cluster":        hearsTheOthersWritesOnACluster,
 		"fence":          fencesTheOthersLoad,
 		"budget":         sharesTheOthersBudget,
 		"deploy":         keepsTheBudgetThroughADeploy,

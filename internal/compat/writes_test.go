@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/levee/levee/internal/testserver"
@@ -87,5 +88,39 @@ func fencesTheOthersLoad(t *testing.T, a, b build) {
 				}
 			})
 		}
+	}
+}
+
+// No journal has a released process's writes, so none can make up for a break.
+func checksItsCopiesAfterABreak(t *testing.T, a, b build) {
+	f := newFleet(t)
+	proxy := testserver.Proxy(t, f.redis.Addr())
+	reader := f.startAt(proxy.URL(), a)
+	key := f.db.insert("row", 1)[0]
+	f.expectRows(reader.lookup(key))
+	reader.awaitFills()
+
+	proxy.Cut()
+	writer, updated := f.start(b), f.db.write(key)
+	writer.invalidate(updated)
+	writer.stop()
+	proxy.Heal()
+	reader.awaitRow(updated)
+}
+
+// A node of a Cluster does not know of the others' subscribers. The writer must still tell
+// a process that has only just started, on whichever node that listens.
+func hearsTheOthersWritesOnACluster(t *testing.T, a, b build) {
+	f := &fleet{t: t, db: startDatabase(t)}
+	url := "redis+cluster://" + strings.Join(testserver.Cluster(t).Addrs(), ",")
+	writer := f.startAt(url, a)
+	for _, key := range f.db.insert("row", 3) {
+		reader := f.startAt(url, b)
+		f.expectRows(reader.lookup(key))
+		reader.awaitFills()
+		updated := f.db.write(key)
+		writer.invalidate(updated)
+		reader.awaitRow(updated)
+		reader.stop()
 	}
 }

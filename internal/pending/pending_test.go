@@ -71,3 +71,19 @@ func TestRepeatOfForgottenWritesDefersTheWholeCache(t *testing.T) {
 		t.Error("want a write of the whole cache")
 	}
 }
+
+func TestForgottenWriteWithinTheMarginDefersTheWholeCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var w Writes
+		for i := range MaxRemembered + 1 {
+			w.Remember(strconv.Itoa(i), 0)
+		}
+		time.Sleep(RepeatMargin + time.Nanosecond)
+		if _, complete := w.Repeat(clock.Now(), every); !complete {
+			t.Error("a write from before the margin has counted")
+		}
+		if _, complete := w.Repeat(clock.Now()-1, every); complete {
+			t.Error("a forgotten write within the margin is not repeated")
+		}
+	})
+}
