@@ -278,3 +278,34 @@ func TestFullRedisStillCarriesWritesToAProcessThatMissedThem(t *testing.T) {
 	must(t, a.InvalidateAll(bg))
 	comesToRead(t, b.cache, "k", "v3")
 }
+
+func TestWitnessesRepeatWhatRedisLosesAfterItsWriterHasExited(t *testing.T) {
+	t.Parallel()
+	d, r := newDatabase("k", "v1", "kept", "v1"), testserver.Redis(t)
+	var witnesses []process
+	for range 4 {
+		witnesses = append(witnesses, linked(t, r.URL(), d))
+	}
+	reads(t, witnesses[0].cache, "kept", "v1")
+	for _, p := range witnesses {
+		reads(t, p.cache, "k", "v1")
+	}
+	must(t, r.Client().Save(bg).Err())
+	writer := linked(t, r.URL(), d)
+	d.put("k", "v2")
+	must(t, writer.Invalidate(bg, "k"))
+	writer.exit(t)
+	for _, p := range witnesses {
+		comesToRead(t, p.cache, "k", "v2")
+	}
+
+	r.Restart()
+	for _, p := range witnesses {
+		p.relinks(t, 1)
+	}
+	newcomer := linked(t, r.URL(), d)
+	reads(t, newcomer.cache, "k", "v2")
+	equal(t, "source", reads(t, newcomer.cache, "kept", "v1").Source, levee.FromRedis)
+	entries := strings.Join(r.Client().LRange(bg, journalKey, 0, -1).Val(), "")
+	equal(t, "repeats", strings.Count(entries, " c 1:k\n"), 1)
+}

@@ -59,6 +59,7 @@ type Set struct {
 	follower Follower
 	journals []*Journal // the main one first
 	format1  atomic.Bool
+	memory   memory
 }
 
 // A Journal is one list of entries, and how far this process has got in it.
@@ -111,6 +112,7 @@ func (s *Set) Hear(message string) {
 		return
 	}
 	_, text, _ := strings.Cut(message, "\n")
+	s.memory.add(text)
 	entries := parseEntries(text)
 	for _, j := range s.journals {
 		if strings.HasPrefix(message, j.header) {

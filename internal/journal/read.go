@@ -39,6 +39,7 @@ type page struct {
 	anchor  clock.Anchor // errs late, as the time of a write should
 	began   int64
 	end     position
+	text    string
 	entries []numbered
 }
 
@@ -46,7 +47,7 @@ func pageOf(call *pipe.Call) (page, error) {
 	reply, err := call.Reply(5)
 	return page{
 		anchor: clock.Anchor{Local: clock.Now(), Redis: clock.Stamp(reply.Int(0))},
-		began:  reply.Int(1), end: position{reply.Int(2), reply.Int(3)}, entries: parseEntries(reply.Text(4)),
+		began:  reply.Int(1), end: position{reply.Int(2), reply.Int(3)}, text: reply.Text(4), entries: parseEntries(reply.Text(4)),
 	}, err
 }
 
@@ -118,6 +119,9 @@ func (r Reading) apply() (page, error) {
 	defer j.mu.Unlock()
 	switch {
 	case g.began == r.from.began && g.continues(r.from.position):
+		if g.last().number > j.cursor.number {
+			j.memory.add(g.text)
+		}
 		j.take(g.entries)
 		return g, nil
 	case j.cursor.jumps != r.from.jumps: // another read has come first

@@ -69,7 +69,7 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 	}
 
 	// A journal does not have the writes of a process of format 1.
-	journalsWhole := journalsRead && !l.format1Since(l.provenAt)
+	journalsWhole := journalsRead && !l.format1Since(l.provenAt) && sent.Sub(l.provenAt) < format1SignLasts
 	if l.broke && !journalsWhole && len(answered) > 0 && l.provenAt != 0 {
 		l.lose()
 	}
@@ -159,8 +159,13 @@ func (l *Link) sightingOf(b beat) (sighting, error) {
 	return found, nil
 }
 
-// format1Lasts is how long a process of format 1 counts as present after a sign of it, as in the scripts.
-const format1Lasts = 10 * time.Second
+// These are as in the scripts.
+const (
+	// format1Lasts is how long a process of format 1 counts as present after a sign of it.
+	format1Lasts = 10 * time.Second
+	// format1SignLasts is how long Redis keeps that sign.
+	format1SignLasts = 24 * time.Hour
+)
 
 // format1Since reports whether a process of format 1 may have been there at any time since t.
 func (l *Link) format1Since(t clock.Instant) bool {

@@ -45,11 +45,13 @@ func (l *Link) repair(b beat, m *mark, found sighting) bool {
 	sameServer := found.server.runID != "" && !lost && b.sent.Sub(m.replaced) > pending.RepeatMargin
 	if broke && m.acked != 0 && !sameServer {
 		l.lose() // writes that were undone may never have been heard
+		// Only a heartbeat whose echo was heard shows that earlier writes are safe. Any
+		// other may have gone to a new master while writes were still going to the old one.
+		since := min(found.mark, m.heard)
 		for _, t := range l.allTopics() {
-			// Only a heartbeat whose echo was heard shows that earlier writes are safe. Any
-			// other may have gone to a new master while writes were still going to the old one.
-			t.repeatOn(b.shard, min(found.mark, m.heard), found.began)
+			t.repeatOn(b.shard, since, found.began)
 		}
+		l.repeatHeard(b.shard, m.tag, max(since, found.began))
 	}
 	if lost && !replaced { // a filter itself shows that it is another server's
 		// What the shard has kept is from before the mark that it lacks.

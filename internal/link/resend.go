@@ -20,10 +20,13 @@ const sendFor = 500 * time.Millisecond
 // before then, so it has no need of an earlier write, with one exception: later loads
 // must still learn of a write less than ReplicaLag earlier.
 func (t *Topic) repeatOn(shard *pipe.Shard, since, began clock.Instant) {
+	t.repeat(max(since, began.Add(-time.Duration(t.lag.Load()))), t.concerns(shard))
+}
+
+// concerns returns a function that reports whether a write of a key changes anything on shard.
+func (t *Topic) concerns(shard *pipe.Shard) func(id string) bool {
 	all := t.holdsFilter(shard) || t.link.journals.Main().Shard() == shard
-	t.repeat(max(since, began.Add(-time.Duration(t.lag.Load()))), func(id string) bool {
-		return all || t.link.pipe.Shard(t.names.Record(id)) == shard
-	})
+	return func(id string) bool { return all || t.link.pipe.Shard(t.names.Record(id)) == shard }
 }
 
 // repeat defers again the writes that were acknowledged after since, if their keys pass.

@@ -75,6 +75,12 @@ func (c Cache) Record(id string) string { return c.records + id }
 // Generation is the key of the cache's generation.
 func (c Cache) Generation() string { return c.Prefix + ":generation:" + c.Name }
 
+// Claim is the key that says which of the cache's writes a process is repeating, after the
+// shard that owns tag has lost them.
+func (c Cache) Claim(tag int) string {
+	return c.Prefix + ":claim:{" + strconv.Itoa(tag) + "}:" + c.Name
+}
+
 // HotKeys is the key of the board on which processes post the cache's hot keys.
 func (c Cache) HotKeys() string { return c.Prefix + ":hot:" + c.Name }
 
