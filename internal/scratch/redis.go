@@ -2,13 +2,15 @@ package scratch
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -20,7 +22,7 @@ type Redis struct {
 	port    int
 	args    func(port string) []string
 	ready   func(*server) bool
-	tls     *tls.Config
+	cert    *Certificate // nil without TLS
 	admin   *redis.Client
 
 	mu     sync.Mutex
@@ -30,11 +32,16 @@ type Redis struct {
 // StartRedis starts a server without persistence. args are further arguments
 // of redis-server, and override that.
 func StartRedis(ctx context.Context, args ...string) (*Redis, error) {
+	return startRedis(ctx, nil, args)
+}
+
+func startRedis(ctx context.Context, cert *Certificate, args []string) (*Redis, error) {
 	r, err := newRedis()
 	if err != nil {
 		return nil, err
 	}
-	r.args = func(port string) []string { return slices.Concat(baseArgs(port), args) }
+	r.cert = cert
+	r.args = func(port string) []string { return slices.Concat(r.baseArgs(port), args) }
 	var password string
 	if i := slices.Index(args, "--requirepass"); i >= 0 && i+1 < len(args) {
 		password = args[i+1]
@@ -42,12 +49,22 @@ func StartRedis(ctx context.Context, args ...string) (*Redis, error) {
 	return r.start(ctx, password)
 }
 
-func baseArgs(port string) []string {
-	return []string{"--bind", loopback, "--port", port, "--save", "", "--appendonly", "no"}
+func (r *Redis) baseArgs(port string) []string {
+	return append(r.cert.listenArgs(port), "--save", "", "--appendonly", "no")
 }
 
+func findRedis() (string, error) { return find("redis-server", "valkey-server") }
+
+// guardsDebug reports whether the server needs an option to allow DEBUG. Redis 6 does not,
+// and would not start with it.
+var guardsDebug = sync.OnceValue(func() bool {
+	program, _ := findRedis()
+	version, _ := exec.Command(program, "--version").Output() // starting the server reports any failure
+	return !strings.Contains(string(version), " v=6.")
+})
+
 func newRedis() (*Redis, error) {
-	program, err := find("redis-server", "valkey-server")
+	program, err := findRedis()
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +83,7 @@ func (r *Redis) start(ctx context.Context, password string) (*Redis, error) {
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(r.dir))
 	}
-	r.admin = redis.NewClient(&redis.Options{Addr: r.Addr(), Password: password, TLSConfig: r.tls})
+	r.admin = redis.NewClient(&redis.Options{Addr: r.Addr(), Password: password, TLSConfig: r.cert.clientConfig()})
 	return r, nil
 }
 
@@ -75,7 +92,7 @@ func (r *Redis) Addr() string { return addr(r.port) }
 
 // URL returns the server's address as a URL, without credentials.
 func (r *Redis) URL() string {
-	if r.tls != nil {
+	if r.cert != nil {
 		return "rediss://" + r.Addr()
 	}
 	return "redis://" + r.Addr()
@@ -83,6 +100,30 @@ func (r *Redis) URL() string {
 
 // Client returns a client with every right, which Close closes.
 func (r *Redis) Client() *redis.Client { return r.admin }
+
+// runs reports whether the server's process is there, though it may be frozen.
+func (r *Redis) runs() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	select {
+	case <-r.server.Exited():
+		return false
+	default:
+		return true
+	}
+}
+
+// awaitReplica waits until writes really stream to the replica, which is when WAIT counts it.
+func awaitReplica(ctx context.Context, master, replica *Redis) error {
+	err := poll(ctx, func() (bool, error) {
+		info := replica.admin.Info(ctx, "replication").Val()
+		return strings.Contains(info, "master_link_status:up") && master.admin.Wait(ctx, 1, 100*time.Millisecond).Val() == 1, nil
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for the replica: %w", err)
+	}
+	return nil
+}
 
 // Kill ends the server as a crash would.
 func (r *Redis) Kill() {

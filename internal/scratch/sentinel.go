@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -19,14 +18,19 @@ const SentinelName = "levee"
 
 // Sentinel is a master, its replica and one sentinel.
 type Sentinel struct {
-	servers  []*Redis // the first master, then the first replica
+	cert     *Certificate // nil without TLS
+	servers  []*Redis     // the first master, then the first replica
 	sentinel *Redis
 	client   *redis.SentinelClient
 }
 
 // StartSentinel returns once the group is able to fail over.
-func StartSentinel(ctx context.Context) (*Sentinel, error) {
-	s := &Sentinel{}
+func StartSentinel(ctx context.Context) (*Sentinel, error) { return StartSentinelTLS(ctx, nil) }
+
+// StartSentinelTLS is StartSentinel for a group that speaks only TLS. The sentinel gives
+// the master's IP address, whatever the certificate is for.
+func StartSentinelTLS(ctx context.Context, cert *Certificate) (*Sentinel, error) {
+	s := &Sentinel{cert: cert}
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -42,19 +46,14 @@ func (s *Sentinel) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A sentinel looks for replicas when it starts and then only every ten
-	// seconds. WAIT counts a replica once writes really stream to it.
-	err = poll(ctx, func() (bool, error) {
-		info := replica.admin.Info(ctx, "replication").Val()
-		return strings.Contains(info, "master_link_status:up") && master.admin.Wait(ctx, 1, 100*time.Millisecond).Val() == 1, nil
-	})
-	if err != nil {
-		return fmt.Errorf("waiting for the replica: %w", err)
+	// A sentinel looks for replicas when it starts and then only every ten seconds.
+	if err := awaitReplica(ctx, master, replica); err != nil {
+		return err
 	}
 	if s.sentinel, err = startSentinelOf(ctx, master); err != nil {
 		return err
 	}
-	s.client = redis.NewSentinelClient(&redis.Options{Addr: s.sentinel.Addr()})
+	s.client = redis.NewSentinelClient(&redis.Options{Addr: s.sentinel.Addr(), TLSConfig: s.cert.clientConfig()})
 	return poll(ctx, func() (bool, error) {
 		replicas, err := s.client.Replicas(ctx, SentinelName).Result()
 		return len(replicas) == 1 && replicas[0]["flags"] == "slave" && replicas[0]["master-link-status"] == "ok", err
@@ -62,7 +61,7 @@ func (s *Sentinel) start(ctx context.Context) error {
 }
 
 func (s *Sentinel) addServer(ctx context.Context, args ...string) (*Redis, error) {
-	r, err := StartRedis(ctx, append(args, "--repl-diskless-sync-delay", "0")...)
+	r, err := startRedis(ctx, s.cert, append(args, "--repl-diskless-sync-delay", "0"))
 	if err == nil {
 		s.servers = append(s.servers, r)
 	}
@@ -82,8 +81,8 @@ sentinel failover-timeout %[1]s 3000
 	if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(r.dir))
 	}
-	r.ready = printed("+monitor")
-	r.args = func(port string) []string { return []string{file, "--sentinel", "--bind", loopback, "--port", port} }
+	r.cert, r.ready = master.cert, printed("+monitor")
+	r.args = func(port string) []string { return append([]string{file, "--sentinel"}, r.cert.listenArgs(port)...) }
 	return r.start(ctx, "")
 }
 

@@ -31,6 +31,14 @@ func Sentinel(t testing.TB) *SentinelGroup {
 	return &SentinelGroup{members{t: t}, start(t, scratch.StartSentinel)}
 }
 
+// SentinelTLS starts a group that speaks only TLS, and gives the master's IP address.
+func SentinelTLS(t testing.TB, cert *scratch.Certificate) *SentinelGroup {
+	t.Helper()
+	return &SentinelGroup{members{t: t}, start(t, func(ctx context.Context) (*scratch.Sentinel, error) {
+		return scratch.StartSentinelTLS(ctx, cert)
+	})}
+}
+
 // Name returns the name under which the sentinels know the master.
 func (g *SentinelGroup) Name() string { return scratch.SentinelName }
 
@@ -57,45 +65,4 @@ func (g *SentinelGroup) Replica() *RedisServer {
 func (g *SentinelGroup) Failover() {
 	g.t.Helper()
 	check(g.t, g.group.Failover(context.Background()))
-}
-
-// ClusterGroup is a Redis Cluster of three masters without replicas.
-type ClusterGroup struct {
-	members
-	cluster *scratch.Cluster
-}
-
-// Cluster starts a cluster whose living shards go on serving when one is lost.
-func Cluster(t testing.TB) *ClusterGroup {
-	t.Helper()
-	return &ClusterGroup{members{t: t}, start(t, scratch.StartCluster)}
-}
-
-// Nodes returns the masters in the order of their slots.
-func (g *ClusterGroup) Nodes() []*RedisServer {
-	var nodes []*RedisServer
-	for _, node := range g.cluster.Nodes() {
-		nodes = append(nodes, g.wrap(node))
-	}
-	return nodes
-}
-
-// Addrs returns the addresses of Nodes.
-func (g *ClusterGroup) Addrs() []string {
-	var addrs []string
-	for _, node := range g.cluster.Nodes() {
-		addrs = append(addrs, node.Addr())
-	}
-	return addrs
-}
-
-// Owner returns the master of the key's slot, dead or alive.
-func (g *ClusterGroup) Owner(redisKey string) *RedisServer { return g.wrap(g.cluster.Owner(redisKey)) }
-
-// Replace gives the slots of dead to a new, empty node on a new port.
-func (g *ClusterGroup) Replace(dead *RedisServer) *RedisServer {
-	g.t.Helper()
-	node, err := g.cluster.Replace(context.Background(), dead.Redis)
-	check(g.t, err)
-	return g.wrap(node)
 }

@@ -33,6 +33,14 @@ func RedisTLS(t testing.TB) (*RedisServer, *tls.Config) {
 	return &RedisServer{server, t}, config
 }
 
+// Certificate writes a certificate for the hosts, from an authority of its own.
+func Certificate(t testing.TB, hosts ...string) *scratch.Certificate {
+	t.Helper()
+	cert, err := scratch.NewCertificate(t.TempDir(), hosts...)
+	check(t, err)
+	return cert
+}
+
 // Restart kills the server if it runs, starts it on the same port and
 // directory, and waits until it answers.
 func (r *RedisServer) Restart() {

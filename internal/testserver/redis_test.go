@@ -2,6 +2,7 @@ package testserver_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -80,6 +81,27 @@ func TestEveryKeyIsAcceptedByItsOwnerAfterAReplacement(t *testing.T) {
 		for _, format := range []string{"k%d", "a{%d}b", "{}%d", "{%d"} {
 			key := fmt.Sprintf(format, i)
 			must(t, group.Owner(key).Client().Set(t.Context(), key, 1, 0).Err())
+		}
+	}
+}
+
+func TestKilledBusLinksAreMadeAgain(t *testing.T) {
+	t.Parallel()
+	group := testserver.Cluster(t)
+	// links returns when each of a node's four links was made.
+	links := func() (made []int64) {
+		for _, link := range group.Nodes()[0].Client().ClusterLinks(t.Context()).Val() {
+			made = append(made, link.CreateTime)
+		}
+		return made
+	}
+	killed := time.Now().UnixMilli()
+	group.KillBusLinks()
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		if made := links(); len(made) == 4 && slices.Min(made) >= killed {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatalf("links were made at %v, and killed at %d", made, killed)
 		}
 	}
 }
