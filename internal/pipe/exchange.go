@@ -62,7 +62,7 @@ func (x *exchange) run(calls []*Call, now clock.Instant) error {
 		}
 	}
 	for _, cmd := range x.commands {
-		if err := cmd.outage(); err != nil {
+		if err := cmd.outage(); err != nil && !x.slotLeft(err) {
 			return err
 		}
 	}
@@ -118,13 +118,15 @@ func (x *exchange) send(commands []*command, serverTime *redis.TimeCmd) error {
 }
 
 // resendUnrun sends again the scripts that the server turned away without running
-// them, because it did not know them. After a redirect it has the Cluster's map read again.
+// them, because it did not know them. If a slot has left the shard, it has the Cluster's
+// map read again.
 func (x *exchange) resendUnrun() error {
-	cluster := x.shard.pipe.cluster
 	var unknown []*command
 	for _, cmd := range x.commands {
 		switch err := cmd.Err(); {
 		case err == nil:
+		case x.slotLeft(err):
+			x.shard.pipe.cluster.doubt()
 		case isOutage(err):
 			return err
 		case cmd.script != nil && redis.HasErrorPrefix(err, "NOSCRIPT"):
@@ -132,14 +134,17 @@ func (x *exchange) resendUnrun() error {
 			unknown = append(unknown, cmd)
 		case len(cmd.merged) > 1 && redis.HasErrorPrefix(err, "CROSSSLOT"):
 			x.shard.SetMerging(false) // the server has been split into shards while we were connected
-		case cluster != nil:
-			if _, redirected := redirectTarget(err); redirected {
-				cluster.ReloadState(x.shard.pipe.ctx)
-			}
 		}
 	}
 	_ = x.send(unknown, nil) // each command has its own error
 	return nil
+}
+
+// slotLeft reports whether err says that the key's slot now has another owner, or none.
+// The shard itself is well. ASK is not among these, as a slot keeps its owner while it moves.
+func (x *exchange) slotLeft(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	return x.shard.pipe.IsCluster() && (moved || redis.HasErrorPrefix(err, "CLUSTERDOWN Hash slot not served"))
 }
 
 // deliver ends each call with its reply, or sends it on to the shard that now has its key.

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,12 +24,10 @@ type Pipe struct {
 	trips   atomic.Uint64
 	direct  bool // see AllowDirectReads
 
-	single  *Shard               // unless it is a Cluster
-	cluster *redis.ClusterClient // if it is
+	db int
 
-	mu      sync.RWMutex
-	masters map[*redis.Client]*Shard
-	mapErr  error // why the Cluster's map could not be read
+	single  *Shard   // unless it is a Cluster
+	cluster *cluster // if it is
 
 	holdsMu sync.Mutex
 	holds   sync.WaitGroup
@@ -42,14 +39,18 @@ func New(client redis.UniversalClient, timeout time.Duration) (*Pipe, error) {
 	if err := check(client); err != nil {
 		return nil, err
 	}
-	p := &Pipe{timeout: timeout, changes: make(chan struct{}, 1)}
+	db, err := databaseOf(client)
+	if err != nil {
+		return nil, err
+	}
+	p := &Pipe{timeout: timeout, db: db, changes: make(chan struct{}, 1)}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	switch client := client.(type) {
 	case *redis.Client:
 		p.single = newShard(p, client)
 	case *redis.ClusterClient:
-		p.cluster = client
-		go p.followCluster()
+		p.cluster = newCluster(p, client)
+		go p.cluster.follow()
 	}
 	return p, nil
 }
@@ -87,17 +88,12 @@ func (p *Pipe) Timeout() time.Duration { return p.timeout }
 func (p *Pipe) IsCluster() bool { return p.cluster != nil }
 
 // DB is the number of the Redis database.
-func (p *Pipe) DB() int {
-	if p.single == nil {
-		return 0
-	}
-	return p.single.strict.Options().DB
-}
+func (p *Pipe) DB() int { return p.db }
 
 // Trips counts the times that a shard has gone down.
 func (p *Pipe) Trips() uint64 { return p.trips.Load() }
 
-// Changes receives after a shard has gone down, appeared or left.
+// Changes receives after a shard has gone down, appeared or left, and after a slot has moved.
 func (p *Pipe) Changes() <-chan struct{} { return p.changes }
 
 func (p *Pipe) changed() {
@@ -167,81 +163,36 @@ func (p *Pipe) Up(key string) bool {
 	return s != nil && s.Up()
 }
 
-// AllUp reports whether every shard takes calls.
+// AllUp reports whether every key has a shard that takes calls.
 func (p *Pipe) AllUp() bool {
 	shards, _ := p.Shards()
-	return len(shards) > 0 && !slices.ContainsFunc(shards, func(s *Shard) bool { return !s.Up() })
+	return len(shards) > 0 && p.Unowned() == nil && !slices.ContainsFunc(shards, func(s *Shard) bool { return !s.Up() })
 }
 
-// Shard returns the shard that owns key, or nil if that is not known.
+// Shard returns the shard that owns key, or nil if none is known to.
 func (p *Pipe) Shard(key string) *Shard {
 	if p.single != nil {
 		return p.single
 	}
-	p.mu.RLock()
-	masters := p.masters
-	p.mu.RUnlock()
-	if len(masters) == 0 {
-		return nil // MasterForKey would go to the network for its first map
-	}
-	master, _ := p.cluster.MasterForKey(p.ctx, key) // an error leaves no master, and so no shard
-	return masters[master]
+	return p.cluster.slots.Load().owner(key)
 }
 
-// Shards returns every shard, or why none is known.
+// Shards returns every master that owns slots, dead or alive, or why none is known.
 func (p *Pipe) Shards() ([]*Shard, error) {
 	if p.single != nil {
 		return []*Shard{p.single}, nil
 	}
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	if len(p.masters) == 0 {
-		return nil, p.mapErr
-	}
-	return slices.Collect(maps.Values(p.masters)), nil
+	m := p.cluster.slots.Load()
+	return slices.Clone(m.shards), m.err
 }
 
-// followCluster keeps one shard for each master. It has a goroutine to itself
-// because reading the map waits on the client's own timeouts.
-func (p *Pipe) followCluster() {
-	for {
-		var mu sync.Mutex
-		var masters []*redis.Client
-		err := p.cluster.ForEachMaster(p.ctx, func(_ context.Context, master *redis.Client) error {
-			mu.Lock()
-			defer mu.Unlock()
-			masters = append(masters, master)
-			return nil
-		})
-		p.setMasters(masters, err)
-		select {
-		case <-time.After(time.Second):
-		case <-p.ctx.Done():
-			return
-		}
+// Unowned returns an error if some slots of a Cluster belong to none of Shards.
+// Calls for their keys fail with ErrDown.
+func (p *Pipe) Unowned() error {
+	if p.single != nil {
+		return nil
 	}
-}
-
-func (p *Pipe) setMasters(masters []*redis.Client, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.mapErr = err; err != nil || p.ctx.Err() != nil {
-		p.changed()
-		return
-	}
-	next := make(map[*redis.Client]*Shard, len(masters))
-	for _, master := range masters {
-		if next[master] = p.masters[master]; next[master] == nil {
-			next[master] = newShard(p, master)
-			defer p.changed()
-		}
-	}
-	for master, s := range p.masters {
-		if next[master] == nil {
-			s.retire()
-		}
-	}
-	p.masters = next
+	return p.cluster.slots.Load().unowned()
 }
 
 // Hold keeps Close waiting until Release, for the sake of calls that are about to be sent.
@@ -267,8 +218,9 @@ func (p *Pipe) Close() {
 	p.holds.Wait()
 
 	p.stop()
-	shards, _ := p.Shards()
-	for _, s := range shards {
-		s.retire()
+	if p.single != nil {
+		p.single.retire()
+	} else {
+		p.cluster.close()
 	}
 }

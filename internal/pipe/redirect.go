@@ -48,7 +48,7 @@ func (r redirects) send(source *Shard) {
 			continue
 		}
 		go func() {
-			w := source.newSender(source.pipe.cluster, source.pipe.timeout, func() {})
+			w := source.newSender(source.pipe.cluster.client, source.pipe.timeout, func() {})
 			defer w.close()
 			w.redirecting = true
 			w.send(calls)
@@ -58,5 +58,5 @@ func (r redirects) send(source *Shard) {
 
 func (p *Pipe) isDown(addr string) bool {
 	shards, _ := p.Shards()
-	return slices.ContainsFunc(shards, func(s *Shard) bool { return s.Addr() == addr && !s.Up() })
+	return slices.ContainsFunc(shards, func(s *Shard) bool { return !s.Up() && answersTo(s.client, addr) })
 }

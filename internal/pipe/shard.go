@@ -41,8 +41,9 @@ var (
 // The breaker opens at the first failure and no call tests it: only Restore
 // closes it, once the link has repaired what the failure may have cost.
 type Shard struct {
-	pipe *Pipe
-	// These are clones of the user's client, and share its pools. They differ in their
+	pipe   *Pipe
+	client *redis.Client // the user's, or its client for this node of a Cluster
+	// These are clones of that client, and share its pools. They differ in their
 	// socket deadlines, by which a connection to a frozen server is given up.
 	strict  *redis.Client // for short exchanges: one timeout
 	lenient *redis.Client // for pipelines: maxReplyTimeouts
@@ -66,7 +67,7 @@ type Shard struct {
 
 func newShard(p *Pipe, client *redis.Client) *Shard {
 	s := &Shard{
-		pipe: p, sizer: sizer{maxCalls: maxPipelineCalls},
+		pipe: p, client: client, sizer: sizer{maxCalls: maxPipelineCalls},
 		strict: client.WithTimeout(p.timeout), lenient: client.WithTimeout(maxReplyTimeouts * p.timeout),
 		hasty: client.WithTimeout(directPatience),
 	}
@@ -120,6 +121,9 @@ func (s *Shard) Trip(cause error) {
 	}
 	s.pipe.trips.Add(1)
 	s.pipe.changed()
+	if s.pipe.cluster != nil {
+		s.pipe.cluster.doubt()
+	}
 }
 
 // Subscribe opens a subscription on the shard.
