@@ -3,6 +3,7 @@ package levee_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/internal/scratch"
 	"github.com/levee/levee/internal/testserver"
 )
 
@@ -129,7 +131,7 @@ func TestClusterTakesEveryCallAcrossSlots(t *testing.T) {
 	}
 }
 
-func TestLostShardCostsTheOthersNothing(t *testing.T) {
+func TestLostShardOfAClusterCostsTheOthersNothing(t *testing.T) {
 	d, g := fullDatabase(), testserver.Cluster(t)
 	url := "redis+cluster://" + strings.Join(g.Addrs(), ",")
 	a, b := linked(t, url, d), linked(t, url, d)
@@ -159,7 +161,7 @@ func TestLostShardCostsTheOthersNothing(t *testing.T) {
 	share(t, d, a.cache, synced(t, b.cache), lost[2])
 }
 
-func TestLeaseIsRenewedWhileItsBatchWaitsForASilentShard(t *testing.T) {
+func TestLeaseIsRenewedWhileItsBatchWaitsForASilentClusterShard(t *testing.T) {
 	d, g, o := fullDatabase(), testserver.Cluster(t), newOrigin(t, levee.OriginConfig{MaxLoads: 1, MaxWait: levee.Off})
 	c := instance(t, "redis+cluster://"+strings.Join(g.Addrs(), ","), d, batched(d), func(c *config) { c.Origin = o })
 	keys := numbered("k", 20)
@@ -200,6 +202,84 @@ func TestTLS(t *testing.T) {
 	wary := newProcess(t, "rediss://"+r.Addr(), d)
 	eventually(t, "the failure is logged", func() bool { return wary.log.count("certificate") > 0 })
 	wantText(t, wary.WaitSynced(within(t, 50*time.Millisecond)), "certificate")
+}
+
+// overTLS adds to a URL the parameter that trusts cert.
+func overTLS(url string, cert *scratch.Certificate) string {
+	return url + "?tls_ca_file=" + cert.CAFile
+}
+
+// distrusts checks that a process does not connect, and says why.
+func distrusts(t *testing.T, url, cause string) {
+	t.Helper()
+	p := newProcess(t, url, newDatabase())
+	eventually(t, "the log has "+cause, func() bool { return p.log.count(cause) > 0 })
+	wantText(t, p.WaitSynced(within(t, time.Millisecond)), cause)
+	must(t, p.store.Close())
+}
+
+func TestSentinelWithTLSNeedsOnlyTheURLsName(t *testing.T) {
+	t.Parallel()
+	d, cert := newDatabase(), testserver.Certificate(t, "localhost")
+	g := testserver.SentinelTLS(t, cert)
+	byAddress := overTLS("rediss+sentinel://"+g.Addrs()[0]+"/"+g.Name(), cert)
+	byName := strings.Replace(byAddress, "127.0.0.1", "localhost", 1)
+	share(t, d, instance(t, byName, d), instance(t, byAddress+"&tls_server_name=localhost", d), "k")
+	distrusts(t, byAddress, "certificate")
+}
+
+func TestClientCertificateIsShownAndRenewed(t *testing.T) {
+	t.Parallel()
+	d, cert, stranger := newDatabase(), testserver.Certificate(t, "127.0.0.1"), testserver.Certificate(t, "127.0.0.1")
+	r := testserver.SentinelTLS(t, cert).Master()
+	must(t, r.Client().ConfigSet(bg, "tls-auth-clients", "yes").Err())
+	url := overTLS(r.URL(), cert)
+	join := func(to string, from ...string) {
+		var text []byte
+		for _, path := range from {
+			part, err := os.ReadFile(path)
+			must(t, err)
+			text = append(text, part...)
+		}
+		must(t, os.WriteFile(to, text, 0o600))
+	}
+	both := filepath.Join(t.TempDir(), "both.pem")
+	join(both, stranger.CertFile, stranger.KeyFile)
+
+	p := newProcess(t, url+"&tls_cert_file="+both, d)
+	eventually(t, "the refusal is logged", func() bool { return p.log.count("unavailable") > 0 })
+	join(both, cert.CertFile, cert.KeyFile)
+	share(t, d, synced(t, p.cache), instance(t, url+"&tls_cert_file="+cert.CertFile+"&tls_key_file="+cert.KeyFile, d), "k")
+}
+
+func TestBadTLSParametersAreNamed(t *testing.T) {
+	cert, other := testserver.Certificate(t, "localhost"), testserver.Certificate(t, "localhost")
+	missing := filepath.Join(t.TempDir(), "missing.pem")
+	for _, form := range []string{"redis%s://u:hunter2@localhost:1?", "redis%s+cluster://u:hunter2@localhost:1?", "redis%s+sentinel://localhost:1/m?sentinel_password=hunter2&"} {
+		refuses := func(url, cause string) {
+			t.Helper()
+			_, err := levee.OpenStore(url, levee.StoreConfig{})
+			wantText(t, err, cause)
+			equal(t, "secrets shown", strings.Count(err.Error(), "hunter2"), 0)
+		}
+		for _, name := range []string{"tls_ca_file", "tls_cert_file", "tls_key_file", "tls_server_name"} {
+			refuses(fmt.Sprintf(form, "")+name+"=x", name+" needs TLS")
+		}
+		for query, cause := range map[string]string{
+			"tls_ca_file=":                                                      "tls_ca_file is empty",
+			"tls_ca_file=a&tls_ca_file=b":                                       "tls_ca_file is given more than once",
+			"tls_ca_file=" + missing:                                            "tls_ca_file: open " + missing,
+			"tls_ca_file=" + cert.KeyFile:                                       "holds no PEM certificate",
+			"skip_verify=true&tls_ca_file=a":                                    "no effect with skip_verify",
+			"tls_key_file=" + cert.KeyFile:                                      "tls_key_file needs tls_cert_file",
+			"tls_key_file=-----BEGIN%20hunter2":                                 "not PEM text",
+			"tls_cert_file=" + missing:                                          "open " + missing,
+			"tls_cert_file=" + cert.CertFile:                                    "with no tls_key_file",
+			"tls_cert_file=" + cert.CertFile + "&tls_key_file=" + other.KeyFile: "does not match",
+		} {
+			refuses(fmt.Sprintf(form, "s")+query, cause)
+		}
+	}
 }
 
 func TestUnixSocket(t *testing.T) {

@@ -58,7 +58,16 @@ const flushOnClose = time.Second
 //
 // with rediss in place of redis for TLS. The user and password are always those
 // of the data servers; for the sentinels add ?sentinel_username= and
-// sentinel_password=. Other parameters are those of go-redis.
+// sentinel_password=. With rediss, these parameters set up TLS:
+//
+//	tls_ca_file      PEM file of the authorities to trust, in place of the system's
+//	tls_cert_file    PEM file of a client certificate, read again for each connection
+//	tls_key_file     PEM file of its key, unless that is in tls_cert_file
+//	tls_server_name  the name that every server's certificate must have
+//
+// Without tls_server_name, a certificate must be for the host that was dialled. If
+// a Cluster or a sentinel gives a server's IP address, a host name of the URL will
+// do as well. Other parameters are those of go-redis.
 func OpenStore(url string, cfg StoreConfig) (*Store, error) {
 	client, err := redisurl.Client(url)
 	if err != nil {
@@ -73,10 +82,13 @@ func OpenStore(url string, cfg StoreConfig) (*Store, error) {
 	return s, nil
 }
 
-// NewStore returns a Store over a *redis.Client, which may be a failover client,
-// or a *redis.ClusterClient. The client stays the caller's, to close after the
+// NewStore returns a Store over a *redis.Client or a *redis.ClusterClient, either of
+// which may be a failover client. The client stays the caller's, to close after the
 // Store. NewStore does not fail because Redis is down. It refuses a client that
 // reads from replicas or has a client-side cache.
+//
+// Choose a database with the client's DB option. The Store cannot see one that an
+// OnConnect or a NewClient of your own selects, and would listen for the writes of another.
 func NewStore(client redis.UniversalClient, cfg StoreConfig) (*Store, error) {
 	p := &problems{config: "StoreConfig"}
 	required(p, "Timeout", &cfg.Timeout, 250*time.Millisecond)

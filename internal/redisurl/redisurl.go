@@ -32,6 +32,10 @@ func newClient(raw string) (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, err
 	}
+	secure, err := takeTLSParameters(u)
+	if err != nil {
+		return nil, err
+	}
 	noMaintenance := &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	switch deployment {
 	case "sentinel":
@@ -39,6 +43,10 @@ func newClient(raw string) (redis.UniversalClient, error) {
 		if err != nil {
 			return nil, err
 		}
+		if err := secure.apply(o.TLSConfig); err != nil {
+			return nil, err
+		}
+		o.Dialer = nodeDialer(o.TLSConfig, o.SentinelAddrs, o.DialTimeout)
 		o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled = -1, 1, true
 		return redis.NewFailoverClient(o), nil
 	case "cluster":
@@ -50,8 +58,16 @@ func newClient(raw string) (redis.UniversalClient, error) {
 			return nil, err
 		}
 		o.Addrs = append(o.Addrs, withPort(hosts[1:], "6379")...)
+		// go-redis leaves the name out if the URL has its tls_verify_node_host.
+		ownHostOnly := o.TLSConfig != nil && o.TLSConfig.ServerName == ""
 		if o.TLSConfig != nil {
 			o.TLSConfig.ServerName = "" // each node has its own
+		}
+		if err := secure.apply(o.TLSConfig); err != nil {
+			return nil, err
+		}
+		if !ownHostOnly {
+			o.Dialer = nodeDialer(o.TLSConfig, o.Addrs, o.DialTimeout)
 		}
 		o.DialerRetries, o.ContextTimeoutEnabled, o.MaintNotificationsConfig = 1, true, noMaintenance
 		return redis.NewClusterClient(o), nil
@@ -61,6 +77,9 @@ func newClient(raw string) (redis.UniversalClient, error) {
 		}
 		o, err := redis.ParseURL(u.String())
 		if err != nil {
+			return nil, err
+		}
+		if err := secure.apply(o.TLSConfig); err != nil {
 			return nil, err
 		}
 		o.MaxRetries, o.DialerRetries, o.ContextTimeoutEnabled, o.MaintNotificationsConfig = -1, 1, true, noMaintenance

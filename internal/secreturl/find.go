@@ -13,7 +13,7 @@ var (
 	passwordParameter = regexp.MustCompile(`(?i)(?:pass(?:word|wd|phrase)?|pwd?|secret|token|auth)\s*=\s*`)
 
 	// usualParameter matches a parameter whose name is too well known to be a piece of a password.
-	usualParameter = regexp.MustCompile(`[?&](?:addr|db|dbname|host|port|tls|ssl[a-z]+|\w*(?:user|name|timeout))=[^&]*`)
+	usualParameter = regexp.MustCompile(`[?&](?:addr|db|dbname|host|port|tls|tls_[a-z]+_file|skip_verify|ssl[a-z]+|\w*(?:user|name|timeout))=[^&]*`)
 
 	plainCredentials = regexp.MustCompile(`(?i)://[^/@]*:.*@|(?:redis|unix|sql|mariadb|postgres)[a-z+]*://.*@|:.*@(?:tcp|unix)\(`)
 
