@@ -28,7 +28,7 @@ func askNode(ctx context.Context, node *redis.Client, patience time.Duration) ([
 	ctx, cancel := context.WithTimeout(ctx, maxReplyTimeouts*patience)
 	defer cancel()
 	node = node.WithTimeout(patience)
-	slots, err := node.ClusterSlots(ctx).Result()
+	slots, err := node.ClusterSlots(ctx).Result() //nolint:staticcheck // CLUSTER SHARDS can leave out the slots of a failed master.
 	if _, refused := errors.AsType[redis.Error](err); refused {
 		if shards, shardsErr := node.ClusterShards(ctx).Result(); shardsErr == nil {
 			slots, err = slotsOf(shards, node.Options().TLSConfig != nil), nil

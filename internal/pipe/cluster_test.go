@@ -91,7 +91,7 @@ func TestClusterOwnersAreKnownWithAnyClient(t *testing.T) {
 		"Dialer":    onCluster(t, &redis.ClusterOptions{Addrs: []string{"seed:" + portOf(g.Addrs()[0])}, Dialer: dialLoopback}),
 		"NewClient": onCluster(t, &redis.ClusterOptions{Addrs: g.Addrs(), NewClient: renaming}),
 		"ClusterSlots": onCluster(t, &redis.ClusterOptions{ClusterSlots: func(ctx context.Context) ([]redis.ClusterSlot, error) {
-			return witness.ClusterSlots(ctx).Result()
+			return witness.ClusterSlots(ctx).Result() //nolint:staticcheck // CLUSTER SHARDS can leave out the slots of a failed master.
 		}}),
 	}
 	for name, p := range pipes {

@@ -148,7 +148,7 @@ func (c *Cluster) settle(ctx context.Context) error {
 }
 
 func (c *Cluster) agrees(ctx context.Context, node *Redis) (bool, error) {
-	info, nodes, slots := node.admin.ClusterInfo(ctx), node.admin.ClusterNodes(ctx), node.admin.ClusterSlots(ctx)
+	info, nodes, slots := node.admin.ClusterInfo(ctx), node.admin.ClusterNodes(ctx), node.admin.ClusterSlots(ctx) //nolint:staticcheck // CLUSTER SHARDS can leave out the slots of a failed master.
 	if err := errors.Join(info.Err(), nodes.Err(), slots.Err()); err != nil {
 		if redis.IsLoadingError(err) {
 			return false, nil // a replica in its first sync
