@@ -159,3 +159,30 @@ func TestVersion2Roster(t *testing.T) {
 	equal(t, "processes", m.Stats().Processes, 2)
 	equal(t, "the budget", m.Stats().FleetLimit, 7)
 }
+
+func TestVersion3Journal(t *testing.T) {
+	t.Parallel()
+	// The entries are from the future, so they are within any lag.
+	entries := "1 1798233152268578 7998233152268578 w XBOHV6LDAS62PTXO c 3:a b 2:\n:\n"
+	later := "2 7998233152268578 7998233152268579 ? XBOHV6LDAS62PTXO c 7:unknown\n"
+	r := withSamples(t,
+		[]any{"rpush", journalKey, entries, later, "3 1798233152268578 2 7998233152268579 134 2 0 " + strings.Repeat("0", 256)},
+		[]any{"set", "levee:since:{0}", "1 00 1798233152268578"},
+	)
+	d := fullDatabase()
+	c := instance(t, r.URL(), d, readsAReplica, func(c *config) { c.TTL = levee.Forever })
+	for key, flags := range map[string]string{"a b": "2", "\n:": "2", "unknown": "0"} {
+		reads(t, c, key, "of "+key)
+		matches(t, r.Client().HGet(bg, recordKey(key), "h:").Val(), `1( \d+){5} `+flags+` \d+`)
+	}
+
+	d.put("unknown", "v2")
+	must(t, r.Client().Del(bg, recordKey("unknown")).Err())
+	must(t, r.Client().Publish(bg, "levee:events:0:journal", "3 1\n9 5 6 w XBOHV6LDAS62PTXO c 1:x\n10 6 7 w XBOHV6LDAS62PTXO c 7:unknown\n").Err())
+	comesToRead(t, c, "unknown", "v2")
+
+	must(t, c.Invalidate(bg, "k", ""))
+	must(t, c.InvalidateAll(bg))
+	matches(t, strings.Join(r.Client().LRange(bg, journalKey, 2, -1).Val(), ""), `3 7998233152268579 7998233152268580 w \w+ c 1:k 0:\n`+
+		`4 7998233152268580 7998233152268581 g \w+ c 16:\d{16}\n3 1798233152268578 4 7998233152268581 \d+ 4 \d+ \d{256}`)
+}

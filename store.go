@@ -115,6 +115,9 @@ func NewStore(client redis.UniversalClient, cfg StoreConfig) (*Store, error) {
 		return nil, fmt.Errorf("levee: %w", err)
 	}
 	s := &Store{cfg: cfg, pipe: pipe, names: wire.NewNames(cfg.Prefix, pipe.DB())}
+	if pipe.IsCluster() && pipe.DB() != 0 { // format 1 takes a failover cluster client's database for 0
+		s.names.FormerChannel = wire.NewNames(cfg.Prefix, 0).Channel
+	}
 	s.link = link.New(pipe, s.names, cfg.Logger)
 	s.close = sync.OnceValue(s.shutDown)
 	return s, nil
@@ -188,6 +191,10 @@ func (s *Store) Stats() StoreStats {
 		if !shard.Up() {
 			stats.ShardsDown++
 		}
+	}
+	if len(shards) > 0 && s.pipe.Unowned() != nil { // slots that no master has count as one shard
+		stats.Shards++
+		stats.ShardsDown++
 	}
 	return stats
 }

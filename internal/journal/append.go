@@ -17,7 +17,7 @@ func (s *Set) SetFormat1(present bool) { s.format1.Store(present) }
 func (j *Journal) Arguments(e Entry) (keys []string, args []any) {
 	// Processes of format 1 leave their sign beside the main journal only.
 	format1 := j.format1.Load() || j != j.Main()
-	return []string{j.key, j.names.Since(j.tag)}, []any{j.names.Channel, j.header, format1, bucketOf(e.Cache), e.text()}
+	return []string{j.key, j.names.Since(j.tag)}, []any{j.names.Channel, j.header, format1, bucketOf(e.Cache), e.text(), j.names.FormerChannel}
 }
 
 // A Receipt is a journal's answer to an append.

@@ -7,18 +7,22 @@ local function format1Present()
 end
 
 -- Sends a message of format 1 for each item. Later processes know these by their sender.
-local function tellFormat1(text)
+local function tellFormat1(text, formerChannel)
   local kind, cache, at = string.match(text, '^(%S+) %S+ (%S*)()')
   local start = '1 ' .. (kind == 'n' and 'g' or kind) .. ' journal ' .. cache .. ' '
   while string.sub(text, at, at) == ' ' do
     local colon = string.find(text, ':', at, true)
     at = colon + 1 + tonumber(string.sub(text, at + 1, colon - 1))
-    redis.call('PUBLISH', events, start .. string.sub(text, colon + 1, at - 1))
+    local message = start .. string.sub(text, colon + 1, at - 1)
+    redis.call('PUBLISH', events, message)
+    if formerChannel ~= '' then
+      redis.call('PUBLISH', formerChannel, message)
+    end
   end
 end
 
 -- Appends an entry, and delivers it unless that has to wait. It uses the first two keys and
--- five arguments. It returns {now, the entry's number, when to ask for the delivery, when a
+-- six arguments. It returns {now, the entry's number, when to ask for the delivery, when a
 -- load of the cache last asked for every entry}. Only the first writer who has to wait is
 -- given a time to ask, and the others 0.
 local function append(now)
@@ -43,7 +47,7 @@ local function append(now)
   redis.call('RPUSH', journal, headText(h))
 
   if format1Present() then
-    tellFormat1(text)
+    tellFormat1(text, ARGV[6])
   end
   return {now, h.number, wait, tonumber(string.sub(h.confirms, bucket * DIGITS + 1, (bucket + 1) * DIGITS)) or 0}
 end

@@ -36,14 +36,14 @@ func (m *memory) add(text string) {
 	}
 }
 
-// Heard passes to visit the entries that this process has heard since the given time, as far
+// Heard passes to visit the entries that this process has heard between the given times, as far
 // as it remembers them. Each comes with its time on its server's clock, and some come twice.
-func (s *Set) Heard(since clock.Instant, visit func(Entry, clock.Stamp)) {
+func (s *Set) Heard(since, until clock.Instant, visit func(Entry, clock.Stamp)) {
 	s.memory.mu.Lock()
 	texts := slices.Clone(s.memory.texts)
 	s.memory.mu.Unlock()
 	for _, heard := range texts {
-		if heard.at >= since {
+		if since <= heard.at && heard.at < until {
 			for _, e := range parseEntries(heard.text) {
 				visit(e.Entry, clock.Stamp(e.stamp))
 			}

@@ -65,6 +65,7 @@ type Link struct {
 	broke      bool          // since the listeners were last told
 	provenAt   clock.Instant // when the last heartbeat that was heard was sent
 	marks      map[int]*mark
+	tags       []int         // of the shards' marks
 	hidden     []*mark       // of the other shards behind the one address
 	surveyedAt clock.Instant // 0 after a break
 	format1At  clock.Instant // the last sign of a process of format 1
@@ -193,7 +194,7 @@ func (l *Link) sync() error {
 
 	l.survey()
 	l.announceGenerations()
-	return cmp.Or(err, l.recall())
+	return cmp.Or(err, l.recall(), l.pipe.Unowned())
 }
 
 // patience is how long the subscription may lag before it counts as broken.

@@ -51,7 +51,9 @@ func (l *Link) repair(b beat, m *mark, found sighting) bool {
 		for _, t := range l.allTopics() {
 			t.repeatOn(b.shard, since, found.began)
 		}
-		l.repeatHeard(b.shard, m.tag, max(since, found.began))
+		if lost || replaced {
+			l.repeatHeard(b, m.tag, max(since, found.began))
+		}
 	}
 	if lost && !replaced { // a filter itself shows that it is another server's
 		// What the shard has kept is from before the mark that it lacks.
@@ -105,14 +107,31 @@ func (l *Link) markOf(tag int) *mark {
 	return l.marks[tag]
 }
 
-// marksOf gives each shard the mark with the lowest tag that it owns. A master
-// that takes over from another thereby takes over its mark.
+// marksOf gives each shard a mark whose tag it owns. A master that takes over from another
+// thereby takes over its mark. When the tags no longer reach every shard, each gets its lowest.
 func (l *Link) marksOf(shards []*pipe.Shard) map[*pipe.Shard]*mark {
-	const tags = 1 << 17 // enough to reach each of the 16,384 slots
 	marks := make(map[*pipe.Shard]*mark, len(shards))
+	give := func(tag int) bool {
+		shard := l.pipe.Shard(l.names.Mark(tag))
+		if shard == nil || marks[shard] != nil {
+			return false
+		}
+		marks[shard] = l.markOf(tag)
+		return true
+	}
+	for _, tag := range l.tags {
+		give(tag)
+	}
+	if len(marks) == len(shards) && len(l.tags) == len(shards) && (l.tags[0] == 0 || l.pipe.Shard(l.names.Mark(0)) == nil) {
+		return marks
+	}
+
+	const tags = 1 << 17 // enough to reach each of the 16,384 slots
+	clear(marks)
+	l.tags = l.tags[:0]
 	for tag := 0; tag < tags && len(marks) < len(shards); tag++ {
-		if shard := l.pipe.Shard(l.names.Mark(tag)); shard != nil && marks[shard] == nil {
-			marks[shard] = l.markOf(tag)
+		if give(tag) {
+			l.tags = append(l.tags, tag)
 		}
 	}
 	return marks

@@ -87,6 +87,9 @@ func (l *Link) unsubscribe() {
 func (l *Link) listen(ctx context.Context, s *subscription, shard *pipe.Shard) error {
 	// One command subscribes to all, so that no count of subscribers takes this process for one of format 1.
 	channels := []string{l.names.Channel, l.names.JournalChannel(), l.names.Echo()}
+	if l.names.FormerChannel != "" {
+		channels = append(channels, l.names.FormerChannel)
+	}
 	pubsub := shard.Subscribe(ctx, channels...)
 	closePubSub := sync.OnceValue(pubsub.Close)
 	defer closePubSub() //nolint:errcheck // The connection is of no more use.

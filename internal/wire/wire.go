@@ -14,6 +14,9 @@ type Names struct {
 	Prefix  string
 	Process string // this Store, among all that share the Redis
 	Channel string // carries every message but the journals' entries
+	// FormerChannel is where processes of format 1 that have the same client as this one
+	// send and listen, if that is not Channel.
+	FormerChannel string
 }
 
 // NewNames returns the names of a new Store. The channel has the database's

@@ -1,6 +1,6 @@
 -- A whole write in one step, for a server that has all of its keys. After those of append,
 -- the keys are the filter, its scan and the records.
-local digests, holder, leaseMs, lagMs = ARGV[6], ARGV[7], tonumber(ARGV[8]), tonumber(ARGV[9])
+local digests, holder, leaseMs, lagMs = ARGV[7], ARGV[8], tonumber(ARGV[9]), tonumber(ARGV[10])
 local now = time()
 
 for i = 5, #KEYS do
