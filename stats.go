@@ -36,6 +36,11 @@ type Stats struct {
 	Unreadable      uint64 // records that were damaged or did not decode
 	Unstorable      uint64 // values that were too large or did not encode
 
+	// A Redis that is up may answer a call for a record with an error. The read then goes
+	// on to the origin, and its value is not shared.
+	RedisFullErrors  uint64 // such errors because Redis had no memory left
+	RedisOtherErrors uint64 // those for any other reason, such as a missing right
+
 	// Running is how many loader calls run now, and PeakRunning the most that have at once.
 	Running, PeakRunning int
 	LoadTimes            Histogram
@@ -96,6 +101,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		LocalEntries: c.local.Len(), Flights: c.flights.Len(), Pins: c.local.Pins(),
 	}
 	s.Unreadable, s.Unstorable = c.remote.Failures()
+	s.RedisFullErrors, s.RedisOtherErrors = c.remote.Rejections()
 	n.loads.read(&s)
 	if c.filter != nil {
 		f := c.filter.Read()

@@ -37,6 +37,22 @@ groups:
           summary: "{{ $labels.instance }} cannot use all of Redis"
           description: Reads go to the local tier and, within the budget, to the database.
 
+      - alert: LeveeRedisFull
+        expr: sum by (job, cache) (rate(levee_cache_redis_full_errors_total[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis is full, and stores no value of {{ $labels.cache }}
+          description: Each process loads for itself. Raise maxmemory, or set maxmemory-policy to allkeys-lru.
+
+      - alert: LeveeRedisRejectsCalls
+        expr: sum by (job, cache) (rate(levee_cache_redis_other_errors_total[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis answers the calls of {{ $labels.cache }} with errors
+          description: Each process loads for itself. Its log has the error, and levee check the remedy.
+
       - alert: LeveeBudgetExhausted
         expr: sum by (job, origin) (rate(levee_origin_shed_loads_total{reason=~"queue_full|waited"}[2m])) > 0
         for: 5m

@@ -1,5 +1,6 @@
 // Command levee reproduces cache failures and shows their cure, serves SQL queries
-// through the cache, inspects and invalidates what a fleet has cached, and steers its budget.
+// through the cache, checks a Redis, inspects and invalidates what a fleet has cached,
+// and steers its budget.
 package main
 
 import (

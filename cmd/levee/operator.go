@@ -21,7 +21,22 @@ const (
 
 // operatorCommands are the commands that act on the Redis of a running fleet.
 func operatorCommands() []*cobra.Command {
-	return []*cobra.Command{inspectCommand(), invalidateCommand(), budgetCommand()}
+	return []*cobra.Command{checkCommand(), inspectCommand(), invalidateCommand(), budgetCommand()}
+}
+
+// redisFlags adds the flags that name a Redis and a prefix, and returns what reads them.
+func redisFlags(cmd *cobra.Command) func() operator.Target {
+	// The variable is not the flag's default, which --help would print.
+	url := cmd.Flags().String("redis", "", "the fleet's Redis, as a `URL` (default $"+redisVariable+")")
+	prefix := cmd.Flags().String("prefix", "levee", "the fleet's key `prefix`")
+	return func() operator.Target {
+		t := operator.Target{URL: *url, Prefix: cmp.Or(*prefix, "levee"), Patience: operatorPatience}
+		// An empty --redis "$STAGING" must not fall back to another fleet.
+		if !cmd.Flags().Changed("redis") {
+			t.URL = os.Getenv(redisVariable)
+		}
+		return t
+	}
 }
 
 // targetFlags adds the flags that say where a fleet is, and returns what reads them. locate
@@ -29,23 +44,17 @@ func operatorCommands() []*cobra.Command {
 func targetFlags(
 	cmd *cobra.Command, locate func(file, name string) (gateway.Location, error),
 ) func(name string) (_ operator.Target, lag time.Duration, _ error) {
-	// The variable is not the flag's default, which --help would print.
-	url := cmd.Flags().String("redis", "", "the fleet's Redis, as a `URL` (default $"+redisVariable+")")
-	prefix := cmd.Flags().String("prefix", "levee", "the fleet's key `prefix`")
+	fromFlags := redisFlags(cmd)
 	file := cmd.Flags().String("config", "", "take both from this `FILE` of levee serve")
 	cmd.MarkFlagsMutuallyExclusive("config", "redis")
 	cmd.MarkFlagsMutuallyExclusive("config", "prefix")
 
 	return func(name string) (operator.Target, time.Duration, error) {
-		t := operator.Target{URL: *url, Prefix: cmp.Or(*prefix, "levee"), Patience: operatorPatience}
+		t := fromFlags()
 		if cmd.Flags().Changed("config") {
 			at, err := locate(*file, name)
 			t.URL, t.Prefix = at.RedisURL, at.Prefix
 			return t, at.ReplicaLag, err
-		}
-		// An empty --redis "$STAGING" must not fall back to another fleet.
-		if !cmd.Flags().Changed("redis") {
-			t.URL = os.Getenv(redisVariable)
 		}
 		if t.URL == "" {
 			return t, 0, errors.New("give the Redis URL with --redis, or in " + redisVariable + ", or a file with --config")

@@ -1,5 +1,5 @@
-// Package operator is levee inspect, levee invalidate and levee budget: what a person
-// does by hand to the Redis of a running fleet.
+// Package operator is levee check, levee inspect, levee invalidate and levee budget: what
+// a person does by hand to the Redis of a running fleet.
 package operator
 
 import (

@@ -21,6 +21,7 @@ type Call struct {
 	timed     bool
 	urgent    bool
 	replySize *SizeEstimate // nil if the reply is always small
+	witness   Witness       // may be nil
 
 	// The shard's lock guards these while the call is queued.
 	next     *Call
@@ -41,7 +42,16 @@ type group struct {
 	done chan struct{}
 }
 
+// end ends a call that Redis has answered.
 func (c *Call) end() {
+	if c.err != nil && c.witness != nil {
+		c.witness.Rejected(c.err)
+	}
+	c.release()
+}
+
+// release wakes those who wait for the call.
+func (c *Call) release() {
 	g := c.group
 	c.ended.Store(true)
 	if g != nil && g.left.Add(-1) == 0 {
@@ -51,7 +61,7 @@ func (c *Call) end() {
 
 func (c *Call) fail(err error) {
 	c.err = err
-	c.end()
+	c.release()
 }
 
 // Command returns a call of a plain command on key.
@@ -91,6 +101,16 @@ func (c *Call) Urgent() *Call {
 // calls share a pipeline, and learns from the replies to Fields.
 func (c *Call) Expecting(size *SizeEstimate) *Call {
 	c.replySize = size
+	return c
+}
+
+// A Witness is told when Redis answers a call with an error, though nobody may be waiting
+// for the call. It is not told of an outage. It runs before the call ends, and must be quick.
+type Witness interface{ Rejected(err error) }
+
+// Witnessed gives the call a witness.
+func (c *Call) Witnessed(w Witness) *Call {
+	c.witness = w
 	return c
 }
 

@@ -79,3 +79,10 @@ func isOutage(err error) bool {
 		redis.IsMaxClientsError(err) || redis.IsAuthError(err) || redis.HasErrorPrefix(err, "BUSY ") ||
 		strings.Contains(err.Error(), "READONLY") // Redis 6.2 wraps a script's errors
 }
+
+// IsResharding reports whether err says that a key's slot has moved or is moving.
+func IsResharding(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, asked := redis.IsAskError(err)
+	return moved || asked || redis.IsTryAgainError(err)
+}

@@ -43,6 +43,13 @@ func (s *Script) CallKeys(keys []string, args ...any) *Call {
 	return c
 }
 
+// WithSource makes a call of a script send its source, and not its hash. That spares a
+// round trip to a server that does not know the script.
+func (c *Call) WithSource() *Call {
+	c.command.useSource()
+	return c
+}
+
 // maxBatchKeys is the most keys in one run of a batch script. Redis serves nobody
 // else during a run, and this many take it about two milliseconds.
 const maxBatchKeys = 128
@@ -55,16 +62,23 @@ const maxBatchKeys = 128
 // It returns the server's time, and then a reply for each key. The reply for a key
 // that has failed is the list {'error', text}.
 type BatchScript struct {
-	script *Script
-	shared []any
+	script  *Script
+	shared  []any
+	witness Witness
 }
 
 // Batched returns the script as a batch script, with the arguments that all its calls share.
 func (s *Script) Batched(shared ...any) *BatchScript { return &BatchScript{script: s, shared: shared} }
 
+// Witnessed gives each later call of the script a witness.
+func (b *BatchScript) Witnessed(w Witness) *BatchScript {
+	b.witness = w
+	return b
+}
+
 // Call returns a call of the script for one key.
 func (b *BatchScript) Call(key string, args ...any) *Call {
-	return &Call{key: key, batch: b, args: args}
+	return &Call{key: key, batch: b, args: args, witness: b.witness}
 }
 
 // merge returns the one command that makes all of the calls.

@@ -62,7 +62,7 @@ func (t *Tier[V]) mayAsk(r *Record) (ok bool) {
 // what Redis does. ReadResult takes its reply.
 func (t *Tier[V]) Read(r *Record) *pipe.Call {
 	if t.mayAsk(r) {
-		r.call = pipe.Fields(r.name, t.fields).Timed().Expecting(&t.valueSize)
+		r.call = pipe.Fields(r.name, t.fields).Timed().Expecting(&t.valueSize).Witnessed(t.rejections)
 	}
 	return r.call
 }
@@ -129,5 +129,5 @@ func (t *Tier[V]) Slide(r *Record, fresh, keep clock.Instant) {
 	fields, _ := r.call.Texts() // ReadResult has shown that neither can fail
 	v, _ := parse(fields[0], fields[1], r.call.Anchor())
 	v.Fresh, v.Keep = fresh, keep
-	t.Send(slideScript.Call(r.name, t.fields[0], fields[0], header(v, r.call.Anchor())))
+	t.Send(slideScript.Call(r.name, t.fields[0], fields[0], header(v, r.call.Anchor())).Witnessed(t.rejections))
 }

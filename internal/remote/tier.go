@@ -55,6 +55,7 @@ type Tier[V any] struct {
 	create, lease, fill, release *pipe.BatchScript
 	renewer                      renewer
 
+	rejections             *rejections
 	unreadable, unstorable atomic.Uint64
 	// Traffic decides how often these happen, so each is logged now and then.
 	logUnreadable, logUnstorable rate.Sometimes
@@ -64,15 +65,16 @@ type Tier[V any] struct {
 func New[V any](cfg Config[V]) *Tier[V] {
 	header, value, prefix := "h:"+cfg.Version, "v:"+cfg.Version, cfg.Names.Record("")
 	channel, leaseMs := cfg.Names.Channel, milliseconds(cfg.LeaseTTL)
+	rejections := newRejections(cfg.Pipe, cfg.Names.Prefix, cfg.Log)
 	return &Tier[V]{
-		cfg: cfg, prefix: prefix, fields: [3]any{header, value, "lease"},
+		cfg: cfg, prefix: prefix, fields: [3]any{header, value, "lease"}, rejections: rejections,
 
-		renewer: renewer{pipe: cfg.Pipe, script: renewScript.Batched(leaseMs), every: cfg.LeaseTTL / 3},
+		renewer: renewer{pipe: cfg.Pipe, script: renewScript.Batched(leaseMs).Witnessed(rejections), every: cfg.LeaseTTL / 3},
 
-		create:  createScript.Batched(leaseMs),
-		lease:   leaseScript.Batched(header, value, leaseMs),
-		fill:    fillScript.Batched(header, value, channel, cfg.Names.Message(wire.Released, ""), len(prefix)+1),
-		release: releaseScript.Batched(header, value, channel),
+		create:  createScript.Batched(leaseMs).Witnessed(rejections),
+		lease:   leaseScript.Batched(header, value, leaseMs).Witnessed(rejections),
+		fill:    fillScript.Batched(header, value, channel, cfg.Names.Message(wire.Released, ""), len(prefix)+1).Witnessed(rejections),
+		release: releaseScript.Batched(header, value, channel).Witnessed(rejections),
 
 		logUnreadable: rate.Sometimes{Interval: time.Minute}, logUnstorable: rate.Sometimes{Interval: time.Minute},
 	}
