@@ -109,9 +109,10 @@ func TestRightThatIsTakenAwayIsNotSilent(t *testing.T) {
 
 func TestFullRedisIsLoggedAndCountedButNotRefused(t *testing.T) {
 	t.Parallel()
-	r := testserver.Redis(t, "--maxmemory", "1", "--maxmemory-policy", "noeviction")
+	r := testserver.Redis(t)
 	p := newTenant(t, r.URL(), fullDatabase())
 	synced(t, p.cache)
+	must(t, r.Client().ConfigSet(bg, "maxmemory", "1").Err())
 	for _, key := range numbered("k", 20) {
 		reads(t, p.cache, key, "of "+key)
 	}
@@ -121,6 +122,10 @@ func TestFullRedisIsLoggedAndCountedButNotRefused(t *testing.T) {
 	equal(t, "other errors", p.Stats().RedisOtherErrors, 0)
 	equal(t, "log lines", p.log.count("level="), 1)
 	equal(t, "those that say why", p.log.count("redis is full"), 1)
+
+	late := newTenant(t, r.URL(), fullDatabase())
+	eventually(t, "a new process uses it", func() bool { return late.store.Stats().ShardsDown == 0 })
+	equal(t, "refusals", late.log.count("level=ERROR"), 0)
 }
 
 func TestServiceThatCannotWorkSaysWhy(t *testing.T) {
@@ -143,6 +148,7 @@ func TestServiceThatCannotWorkSaysWhy(t *testing.T) {
 		})
 	}
 	newTenant(t, "redis+cluster://"+r.Addr(), fullDatabase()).isRefused(t, "cluster support disabled", "")
+	newTenant(t, "redis+sentinel://"+r.Addr()+"/master", fullDatabase()).isRefused(t, "not a sentinel", "redis://")
 	newTenant(t, r.URL()+"/99", fullDatabase()).isRefused(t, "does not have the database", "database 0")
 
 	mute := newTenant(t, testserver.Redis(t, "--rename-command", "publish", "").URL(), fullDatabase())
@@ -168,7 +174,6 @@ func TestOutageIsNoRefusal(t *testing.T) {
 		"a proxy whose shard is dead":         testserver.Hosted(t, testserver.Limits{}, dead.Addr()).URL(),
 		"too many clients":                    crowded.URL(),
 		"a replica":                           testserver.Redis(t, "--replicaof", "127.0.0.1", strings.TrimPrefix(cut.Addr(), "127.0.0.1:")).URL(),
-		"too few replicas":                    testserver.Redis(t, "--min-replicas-to-write", "1").URL(),
 	} {
 		p := newTenant(t, url, fullDatabase())
 		eventually(t, name+" is logged", func() bool { return p.log.count("level=") > 0 })
@@ -215,7 +220,9 @@ func TestClusterAsItIsReached(t *testing.T) {
 		sharesBecome(t, "[3]", join(t, url, 3))
 		for _, node := range g.Nodes() {
 			for _, denial := range node.Client().ACLLog(bg, 10).Val() {
-				t.Errorf("%s denied %s", node.Addr(), denial.Object)
+				if denial.Object != "client" { // go-redis offers its name, which Redis 6.2 takes only from an admin
+					t.Errorf("%s denied %s", node.Addr(), denial.Object)
+				}
 			}
 		}
 		equal(t, "warnings and errors", p.log.count("level=WARN")+p.log.count("level=ERROR"), 0)

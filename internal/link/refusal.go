@@ -106,6 +106,9 @@ func (l *Link) trialOf(v *vetting, shard *pipe.Shard, tag int) *trial {
 
 // explainSubscription words the failure of a subscription.
 func (l *Link) explainSubscription(err error) error {
+	if needs.IsFull(err) { // newer servers take no subscriber then
+		return fmt.Errorf("redis is full; %s: %w", needs.FullRemedy, err)
+	}
 	shards, _ := l.pipe.Shards()
 	if i := slices.IndexFunc(shards, (*pipe.Shard).Up); i >= 0 {
 		if p := l.subject().ExplainSubscription(l.ctx, shards[i], err); p != nil {

@@ -111,7 +111,10 @@ func awaitShards(ctx context.Context, p *pipe.Pipe) ([]*pipe.Shard, error) {
 		select {
 		case <-p.Changes():
 		case <-timeout:
-			return nil, fmt.Errorf("no master of the Cluster was found within %v", p.Timeout())
+			return nil, &Problem{
+				Cause:  fmt.Sprintf("no master with slots was found within %v", p.Timeout()),
+				Remedy: "check that the nodes answer, and that the Cluster has been created",
+			}
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -132,7 +135,7 @@ func (s Subject) explainFailure(err error) *Problem {
 	case replied:
 		p.Cause, p.Remedy = "redis cannot serve levee now", "try again, and look at the server's log if it stays so"
 	default:
-		p.Cause, p.Remedy = "redis cannot be reached", "check the host and the port, and whether it needs TLS (rediss://)"
+		p.Cause, p.Remedy = "redis cannot be reached", "check the host and the port, and whether it takes TLS (rediss://) or not (redis://)"
 	}
 	return p
 }
@@ -166,8 +169,11 @@ func (s Subject) checkMaster(ctx context.Context, shard *pipe.Shard, tags map[*p
 	f.Warnings = slices.Concat(f.Warnings, s.begin(shard, tag, checkCourse, plain).Wait(ctx).Warnings, m.warnings())
 
 	if len(f.Problems) == 0 {
-		if err := cmp.Or(f.Trouble, probe(shard, storeScript.Call(key)).Err()); err != nil {
-			f.Problems = append(f.Problems, s.explainFailure(err))
+		for _, tag := range s.tagsBehind(tag) {
+			if err := cmp.Or(f.Trouble, probe(shard, storeScript.Call(s.key(tag))).Err()); err != nil {
+				f.Problems = []*Problem{s.explainFailure(err)}
+				break
+			}
 		}
 	}
 	if p := s.checkPubSub(ctx, shard, tags); p != nil {

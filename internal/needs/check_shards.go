@@ -71,16 +71,15 @@ func (s Subject) checkPubSub(ctx context.Context, shard *pipe.Shard, shardTags m
 		if p := s.ExplainSubscription(ctx, shard, err); p != nil {
 			return p
 		}
+		if k := kindOfError(err); k == full || k == passing {
+			return s.explainFailure(err)
+		}
 		return &Problem{Cause: "a subscription is not confirmed", Remedy: pubSubRemedy, Reply: replyOf(err), err: err}
 	}
 
 	var calls []*pipe.Call
 	for from, tag := range shardTags {
-		tags := spreadTags[:] // for the shards that one address may hide
-		if s.Pipe.IsCluster() {
-			tags = []int{tag}
-		}
-		for _, tag := range tags {
+		for _, tag := range s.tagsBehind(tag) {
 			calls = append(calls, probe(from, publishScript.Call(s.key(tag), channel, tag)))
 		}
 	}

@@ -99,7 +99,7 @@ func TestTrialPassesWhereLeveeWorks(t *testing.T) {
 	passes(t, testserver.Redis(t, "--maxmemory", "1").URL())
 
 	r := testserver.Redis(t)
-	must(t, r.Client().ACLSetUser(t.Context(), "u", "on", ">p", "~levee:mark:*", "&levee:echo:*", "+@all", "-info").Err())
+	must(t, r.Client().ACLSetUser(t.Context(), "u", "on", ">p", "resetchannels", "~levee:mark:*", "&levee:echo:*", "+@all", "-info").Err())
 	passes(t, "redis://u:p@"+r.Addr())
 }
 

@@ -44,6 +44,7 @@ const (
 	noDatabase
 	protected
 	notCluster
+	notSentinel
 	isCluster
 	literalKeys
 	notInScripts
@@ -74,6 +75,8 @@ func kindOf(reply string) kind {
 		return protected
 	case has("cluster support disabled"):
 		return notCluster
+	case has("unknown command 'sentinel'", "unknown command `sentinel`"):
+		return notSentinel
 	case has("keys array"):
 		return literalKeys
 	case has("readonly", "read only", "loading", "misconf", "noreplicas", "masterdown"),
@@ -117,6 +120,8 @@ func (l lack) problem(prefix string) *Problem {
 		p.Cause, p.Remedy = "this server is in protected mode", "give it a password, and put that in the URL"
 	case notCluster:
 		p.Cause, p.Remedy = "this server is not a Redis Cluster", "use redis:// or rediss://, or a *redis.Client"
+	case notSentinel:
+		p.Cause, p.Remedy = "this server is not a sentinel", "give the sentinels' addresses, or use redis://"
 	case isCluster:
 		p.Cause, p.Remedy = "this server is one node of a Redis Cluster", "use redis+cluster:// or rediss+cluster://, or a *redis.ClusterClient"
 	case literalKeys:
@@ -166,7 +171,11 @@ func Explain(err error, prefix string) *Problem {
 	if err == nil {
 		return nil
 	}
-	return lack{kind: kindOfError(err), err: err}.problem(prefix)
+	l := lack{kind: kindOfError(err), err: err}
+	if command := commandIn(err, ""); command != "" {
+		l.commands = []string{command}
+	}
+	return l.problem(prefix)
 }
 
 // IsFull reports whether err says that Redis has no memory left.

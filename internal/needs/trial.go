@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -49,6 +50,14 @@ var spreadTags = func() (tags [8]int) {
 	return tags
 }()
 
+// tagsBehind returns hash tags that reach what may lie behind the address of the shard that owns tag.
+func (s Subject) tagsBehind(tag int) []int {
+	if s.Pipe.IsCluster() {
+		return []int{tag}
+	}
+	return spreadTags[:]
+}
+
 // A Trial is one round trip to a shard, which no other process notices.
 type Trial struct {
 	subject Subject
@@ -71,11 +80,7 @@ func (s Subject) Begin(shard *pipe.Shard, tag int) *Trial {
 		{storeCourse.script.Call(key), step{command: "EVALSHA"}},
 		{pipe.Command(key, "time"), step{command: "TIME"}},
 	}
-	tags := spreadTags[:]
-	if s.Pipe.IsCluster() {
-		tags = []int{tag}
-	}
-	for _, tag := range tags {
+	for _, tag := range s.tagsBehind(tag) {
 		plain = append(plain, plainCall{pipe.Command(s.key(tag), "hmget", s.key(tag), "x"), step{command: "HMGET"}})
 	}
 	return s.begin(shard, tag, storeCourse, plain)
@@ -173,13 +178,13 @@ func (list *lackList) add(s step, k kind, err error) {
 	}
 }
 
-// commandIn returns the command that err is about. That is the one that was sent, unless
+var quotedCommand = regexp.MustCompile("(?:unknown command|to run the) ['`]([\\w|-]+)['`]")
+
+// commandIn returns the command that err is about. That is not the one that was sent if
 // the client's own commands have failed to set up the connection.
 func commandIn(err error, sent string) string {
-	for _, setup := range []string{"AUTH", "SELECT", "CLIENT|SETNAME"} {
-		if strings.Contains(strings.ToUpper(strings.ReplaceAll(replyOf(err), "`", "'")), "'"+setup+"'") {
-			return setup
-		}
+	if match := quotedCommand.FindStringSubmatch(replyOf(err)); match != nil {
+		return strings.ToUpper(match[1])
 	}
 	return sent
 }
