@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -135,7 +136,7 @@ func TestServiceThatCannotWorkSaysWhy(t *testing.T) {
 		testserver.Limits
 		remedy string
 	}{
-		"may not call TIME":       {testserver.Limits{NotInScripts: []string{"time"}}, "serverless"},
+		"may not call TIME":       {testserver.Limits{NotInScripts: []string{"time", "pexpiretime"}}, "serverless"},
 		"may not call PUBLISH":    {testserver.Limits{NotInScripts: []string{"publish"}}, "script_check_enable"},
 		"literal KEYS[n]":         {testserver.Limits{LiteralKeys: true}, "script_check_enable"},
 		"does not have SUBSCRIBE": {testserver.Limits{Unknown: []string{"subscribe"}}, "Redis itself"},
@@ -254,4 +255,31 @@ func TestClusterAsItIsReached(t *testing.T) {
 		reads(t, p.cache, "moving", "of moving")
 		equal(t, "errors counted", p.Stats().RedisOtherErrors, 0)
 	})
+}
+
+func TestServiceWhoseScriptsMayNotCallTimeWorks(t *testing.T) {
+	t.Parallel()
+	d, g := newDatabase("k", "v1", "forever", "v1"), testserver.Cluster(t)
+	url := testserver.Hosted(t, testserver.Limits{NotInScripts: []string{"time"}}, g.Addrs()...).URL()
+	lasting := func(c *config) {
+		c.TTLFunc = func(key, _ string) time.Duration {
+			return map[bool]time.Duration{true: levee.Forever, false: time.Hour}[key == "forever"]
+		}
+	}
+	a, b := linked(t, url, d, filtered(d), lasting), linked(t, url, d, filtered(d), lasting)
+	began := time.Now()
+	for _, key := range []string{"k", "forever"} {
+		reads(t, a.cache, key, "v1")
+		if result := reads(t, b.cache, key, "v1"); result.Source != levee.FromRedis || result.Age > time.Since(began)+time.Second {
+			t.Errorf("the other process reads %+v", result)
+		}
+	}
+	d.put("k", "v2")
+	must(t, a.Invalidate(bg, "k"))
+	comesToRead(t, b.cache, "k", "v2")
+	must(t, a.Set(bg, "forever", "set"))
+	comesToRead(t, b.cache, "forever", "set")
+	equal(t, "expiry of a value that is kept forever", g.Owner(recordKey("forever")).Client().TTL(bg, recordKey("forever")).Val(), -1)
+	sharesBecome(t, "[2 2]", join(t, url, 4), join(t, url, 4))
+	equal(t, "log lines", a.log.count("level="), 0)
 }

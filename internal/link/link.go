@@ -44,6 +44,7 @@ type Link struct {
 	names    wire.Names
 	journals *journal.Set
 	writer   write.Writer
+	vetting  *vetting
 	log      *slog.Logger
 	logLoss  rate.Sometimes
 
@@ -86,6 +87,7 @@ type Link struct {
 func New(p *pipe.Pipe, names wire.Names, log *slog.Logger) *Link {
 	l := &Link{
 		pipe: p, names: names, log: log,
+		vetting:  newVetting(),
 		logLoss:  rate.Sometimes{Interval: time.Minute},
 		kicks:    make(chan struct{}, 1),
 		resends:  make(chan struct{}, 1),

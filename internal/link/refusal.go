@@ -1,7 +1,6 @@
 package link
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -38,16 +37,8 @@ type trial struct {
 	expires  clock.Instant
 }
 
-// vettings has the vetting of each open link.
-var vettings sync.Map
-
-func (l *Link) vetting() *vetting {
-	v, known := vettings.Load(l)
-	if !known {
-		v, _ = vettings.LoadOrStore(l, &vetting{trials: map[*pipe.Shard]*trial{}, warned: map[string]bool{}, named: map[string]bool{}})
-		context.AfterFunc(l.ctx, func() { vettings.Delete(l) })
-	}
-	return v.(*vetting)
+func newVetting() *vetting {
+	return &vetting{trials: map[*pipe.Shard]*trial{}, warned: map[string]bool{}, named: map[string]bool{}}
 }
 
 func (l *Link) subject() needs.Subject {
@@ -57,7 +48,7 @@ func (l *Link) subject() needs.Subject {
 // vet returns why a shard that is down must not come into use, if anything. It is called
 // in each round, before the shard's heartbeat. tag is a hash tag that the shard owns.
 func (l *Link) vet(shard *pipe.Shard, tag int) error {
-	v := l.vetting()
+	v := l.vetting
 	t := l.trialOf(v, shard, tag)
 	f := t.findings()
 
@@ -123,7 +114,7 @@ func isRefusal(err error) bool { return needs.Explain(err, "") != nil }
 
 // logChange logs the step from one round's problem to the next one's, if it is news.
 func (l *Link) logChange(before, problem error) {
-	v := l.vetting()
+	v := l.vetting
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	wasFine := before == nil || errors.Is(before, errStarting)

@@ -22,7 +22,7 @@ const (
 	budget  use = "FleetMaxLoads cannot be shared"
 	hotKeys use = "WarmHot learns no keys"
 	runID   use = "a restart or failover may go unnoticed, and so may shards behind one address"
-	pacing  use = "every write is also announced in format 1, which costs Redis more"
+	stalled use = "a process of format 1 that stalls for 10 s can miss a write"
 	viewing use = "levee budget cannot show the processes"
 	routing use = "the client learns less of the Cluster, and logs errors"
 )
@@ -31,6 +31,11 @@ const (
 type step struct {
 	command, args string
 	use           use
+}
+
+// failure is a Lua expression that takes the step, and gives its error if it has one.
+func (s step) failure() string {
+	return "failure(redis.pcall(" + strings.TrimSuffix("'"+s.command+"', "+s.args, ", ") + "))"
 }
 
 // storeSteps call each command that levee's scripts need. They use one key, so that they
@@ -53,9 +58,13 @@ var storeSteps = []step{
 	{"DEL", "key", always},
 
 	{"LPUSH", "key, 'x'", hotKeys},
-	{"LLEN", "key", hotKeys},
-	{"LRANGE", "key, 0, 0", hotKeys},
+	{"RPUSH", "key, 'x'", always},
+	{"LSET", "key, 0, 'x'", always},
+	{"LINDEX", "key, 0", always},
+	{"LLEN", "key", always},
+	{"LRANGE", "key, 0, 0", always},
 	{"LTRIM", "key, 0, 0", hotKeys},
+	{"LPOP", "key", always},
 	{"DEL", "key", always},
 
 	{"ZADD", "key, 0, 'x'", budget},
@@ -76,7 +85,6 @@ var storeSteps = []step{
 	{"HGETALL", "key", budget},
 	{"HLEN", "key", budget},
 
-	{"TTL", "key", always},
 	{"PTTL", "key", always},
 	{"PERSIST", "key", forever},
 	// Any one of these removes the key, if DEL is refused.
@@ -85,11 +93,14 @@ var storeSteps = []step{
 	{"PEXPIREAT", "key, 1", always},
 }
 
+// substitutes are the steps that will do if a command fails.
+var substitutes = map[string]step{"TIME": {command: "PEXPIRETIME", args: "key"}}
+
 // checkSteps are for Check alone. The code that uses these commands does without them,
 // and says so itself where that matters.
 var checkSteps = []step{
 	{"INFO", "'server'", runID},
-	{"PUBSUB", "'NUMSUB', channel", pacing},
+	{"PUBSUB", "'NUMSUB', channel", stalled},
 	{"HSCAN", "key, 0", viewing},
 }
 
@@ -111,12 +122,16 @@ local key, channel, errors = KEYS[1], ARGV[1], {}
 if not channel then
   return errors
 end
-local function note(reply)
-  errors[#errors + 1] = type(reply) == 'table' and reply.err or ''
+local function failure(reply)
+  return type(reply) == 'table' and reply.err
 end
 `)
 	for _, s := range steps {
-		fmt.Fprintf(&lua, "note(redis.pcall(%s))\n", strings.TrimSuffix("'"+s.command+"', "+s.args, ", "))
+		failure := s.failure()
+		if substitute, ok := substitutes[s.command]; ok {
+			failure += " and " + substitute.failure() + " and " + failure
+		}
+		fmt.Fprintf(&lua, "errors[#errors + 1] = %s or ''\n", failure)
 	}
 	return course{steps, pipe.NewScript(lua.String() + "return errors")}
 }

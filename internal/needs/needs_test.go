@@ -3,6 +3,7 @@ package needs
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -63,7 +64,7 @@ func TestEveryCommandInAScriptIsTried(t *testing.T) {
 		source, err := fs.ReadFile(internal, path)
 		for _, call := range calls.FindAllStringSubmatch(string(source), -1) {
 			found++
-			if !slices.ContainsFunc(slices.Concat(storeSteps, checkSteps), func(s step) bool { return s.command == call[1] }) {
+			if !slices.ContainsFunc(slices.Concat(storeSteps, checkSteps, slices.Collect(maps.Values(substitutes))), func(s step) bool { return s.command == call[1] }) {
 				t.Errorf("%s calls %s, which no step tries", path, call[1])
 			}
 		}

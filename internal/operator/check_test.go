@@ -44,12 +44,12 @@ func TestCheckOfOneServer(t *testing.T) {
 	grant(t, r, "~levee:* &levee:* +@all -info -ping -setbit")
 	checks(t, url, 0, "eviction    unknown", "+info", "Filter", "+setbit")
 	grant(t, r, "~levee:* &levee:* +@all -hset -time -subscribe")
-	checks(t, url, 2, "+time +hset", "+subscribe")
+	checks(t, url, 2, "+hset +time", "+subscribe")
 	grant(t, r, "~shop:* &shop:* +@all")
 	checks(t, url, 2, "~levee:*", "&levee:*")
 
 	checks(t, testserver.Hosted(t, testserver.Limits{LiteralKeys: true}, r.Addr()).URL(), 1, "script_check_enable")
-	checks(t, testserver.Hosted(t, testserver.Limits{NotInScripts: []string{"time", "publish"}}, r.Addr()).URL(), 1, "TIME, PUBLISH")
+	checks(t, testserver.Hosted(t, testserver.Limits{NotInScripts: []string{"time", "publish"}}, r.Addr()).URL(), 1, "may not call PUBLISH")
 	checks(t, testserver.Hosted(t, testserver.Limits{Unknown: []string{"subscribe"}}, r.Addr()).URL(), 1, "SUBSCRIBE")
 	checks(t, testserver.Hosted(t, testserver.Limits{HangsUpOn: []string{"hello"}}, r.Addr()).URL(), 1, "twemproxy")
 	// These two servers know nothing of each other.

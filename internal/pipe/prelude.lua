@@ -5,10 +5,32 @@ local function int(n)
   return string.format('%.0f', n)
 end
 
+-- The server's time in milliseconds, for a service whose scripts may not call TIME. It is when
+-- a key expires, less how long that key has left. One that does not expire is made to for a moment.
+local function timeByExpiry(key)
+  local FAR = 8000000000000
+  local expiry = redis.call('PEXPIRETIME', key)
+  if expiry == -2 then
+    redis.call('SET', key, '', 'PXAT', int(FAR))
+  elseif expiry == -1 then
+    redis.call('PEXPIREAT', key, int(FAR))
+  end
+  local now = (expiry < 0 and FAR or expiry) - redis.call('PTTL', key)
+  if expiry == -2 then
+    redis.call('DEL', key)
+  elseif expiry == -1 then
+    redis.call('PERSIST', key)
+  end
+  return now
+end
+
 -- The server's time, in microseconds.
 local function time()
-  local t = redis.call('TIME')
-  return t[1] * 1000000 + t[2]
+  local t = redis.pcall('TIME')
+  if t and t[1] then
+    return t[1] * 1000000 + t[2]
+  end
+  return timeByExpiry(KEYS[1]) * 1000
 end
 
 -- The server's run_id, which changes each time that it starts. It is nil if the

@@ -32,6 +32,9 @@ var writeScript = pipe.NewScript(remote.EmptyLua + filter.AddLua + journal.Appen
 // during a script, and with a filter this many take it about two milliseconds.
 const keysPerEntry = 128
 
+// clockStep is the coarsest step in which a script sees the server's time.
+const clockStep = time.Millisecond
+
 // A Writer makes the writes of one Store.
 type Writer struct {
 	Pipe     *pipe.Pipe
@@ -144,7 +147,7 @@ func (w *Writer) inTwoSteps(ctx context.Context, r Request) (outcomes []Outcome,
 
 	for i, ids := range chunks {
 		receipt, err := appends[i].Wait(ctx)
-		overlapped = overlapped || err == nil && receipt.SinceConfirm <= clock.Now().Sub(began)+time.Microsecond
+		overlapped = overlapped || err == nil && receipt.SinceConfirm <= clock.Now().Sub(began)+clockStep
 		for k := range ids {
 			o := &outcomes[i*keysPerEntry+k]
 			o.Err = cmp.Or(o.Err, err)
