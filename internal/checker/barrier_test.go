@@ -10,23 +10,47 @@ import (
 	"github.com/levee/levee"
 )
 
+// repairTime is how long levee may take to make up for a message that was lost on a
+// live link. It reads the journal in each heartbeat, and this allows for two.
+const repairTime = 2 * time.Second
+
 // barrier waits until the fleet has shown that it is in step, and records that.
 // No fault is injected meanwhile. A slow machine only makes it take longer.
 func (r *run) barrier() barrier {
-	var b barrier
-	r.await("promises 4 and 6: every process to relink, send its deferred writes and hear a marker", func() bool {
-		var ok bool
-		b, ok = r.tryBarrier()
-		return ok
-	})
-	var outages uint64
-	for _, p := range r.fleet {
-		outages += p.store.Stats().Outages
-	}
+	b := r.awaitBarrier(false)
+	outages := r.outages()
 	b.quiet = !r.disturbed && outages == r.lastOutages && maps.Equal(b.relinks, r.lastRelinks)
-	r.disturbed, r.lastOutages, r.lastRelinks = false, outages, b.relinks
+	r.disturbed, r.mayHaveGaps, r.lastOutages, r.lastRelinks = false, false, outages, b.relinks
 	r.history.barriers = append(r.history.barriers, b)
 	return b
+}
+
+// deafBarrier is a barrier for a fleet that hears no messages. It has no markers, and
+// rests on repairTime alone.
+func (r *run) deafBarrier() { r.history.barriers = append(r.history.barriers, r.awaitBarrier(true)) }
+
+func (r *run) awaitBarrier(deaf bool) (b barrier) {
+	r.await("promises 4 and 6: every process to relink, send its deferred writes and hear a marker", func() (ok bool) {
+		b, ok = r.tryBarrier(deaf)
+		return ok
+	})
+	return b
+}
+
+func (r *run) outages() (n uint64) {
+	for _, p := range r.fleet {
+		n += p.store.Stats().Outages
+	}
+	return n
+}
+
+// runningFor is how long the test has been able to run since start.
+func (r *run) runningFor(start instant) time.Duration {
+	time.Sleep(stallTick) // so that a stall which has just ended is on record
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := span{start, r.now()}
+	return s.end - s.start - r.history.stalled(s)
 }
 
 // tryBarrier has three steps, over links that stay unbroken:
@@ -37,7 +61,11 @@ func (r *run) barrier() barrier {
 //  2. Each is seen with nothing deferred. So Redis has announced every earlier write.
 //  3. Each hears a marker. Messages keep their order, so it has heard those too,
 //     or else they came before its link did.
-func (r *run) tryBarrier() (b barrier, ok bool) {
+//
+// After a lost message, a marker can be heard before the gap is closed. On a Cluster any
+// trouble can cause that, or send writes to a spare journal that keeps no order with the
+// marker's. In those cases repairTime passes before the third step.
+func (r *run) tryBarrier(deaf bool) (b barrier, ok bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience/10)
 	defer cancel()
 	b.start, b.relinks = r.now(), map[int]uint64{}
@@ -47,13 +75,14 @@ func (r *run) tryBarrier() (b barrier, ok bool) {
 		}
 		b.relinks[p.id] = p.store.Stats().Relinks
 	}
+	unbroken := func(p *process) bool { return p.store.Stats().Relinks == b.relinks[p.id] }
 	each := func(done func(*process) bool) bool {
 		var waits sync.WaitGroup
 		var failed atomic.Bool
 		for _, p := range r.fleet {
 			waits.Go(func() {
 				for !done(p) && !failed.Load() {
-					if p.store.Stats().Relinks != b.relinks[p.id] || !sleep(ctx, ms) {
+					if !unbroken(p) || !sleep(ctx, ms) {
 						failed.Store(true)
 					}
 				}
@@ -64,6 +93,9 @@ func (r *run) tryBarrier() (b barrier, ok bool) {
 	}
 	// A marker is a new key, of which each process holds a copy that only a message should take away.
 	hear := func() bool {
+		if deaf {
+			return true
+		}
 		marker := r.marked.Load() + 1
 		_, _ = r.announcer.Get(ctx, marker) // only spares the others a contest for the lease
 		held := each(func(p *process) bool {
@@ -77,25 +109,38 @@ func (r *run) tryBarrier() (b barrier, ok bool) {
 		})
 	}
 
-	if r.disturbed || !maps.Equal(b.relinks, r.lastRelinks) {
+	outages := r.outages()
+	changed := r.disturbed || !maps.Equal(b.relinks, r.lastRelinks)
+	if changed {
 		for range 2 { // a relink that was under way can take a copy away too, but only one
 			if !hear() {
 				return b, false
 			}
 		}
 	}
-	ok = each(func(p *process) bool { return p.store.Stats().PendingWrites == 0 }) && hear() &&
-		each(func(p *process) bool {
-			return p.markers.WaitSynced(ctx) == nil && p.store.Stats().Relinks == b.relinks[p.id]
-		})
+	if !each(func(p *process) bool { return p.store.Stats().PendingWrites == 0 }) {
+		return b, false
+	}
+	sharded := len(r.redis.masters()) > 1
+	if r.mayHaveGaps || sharded && (changed || outages != r.lastOutages) {
+		for start := r.now(); r.runningFor(start) < repairTime; {
+			if r.outages() != outages || !each(unbroken) {
+				return b, false
+			}
+		}
+	}
+	ok = hear() && each(func(p *process) bool { return p.markers.WaitSynced(ctx) == nil && unbroken(p) }) &&
+		(!sharded || r.outages() == outages)
 	b.end = r.now()
 	return b, ok
 }
 
+const stallTick = 10 * ms
+
 // watchForStalls records the times at which a sleeper woke much too late, until ctx ends.
 func (r *run) watchForStalls(ctx context.Context) {
-	const tick, late = 10 * time.Millisecond, 100 * time.Millisecond
-	for last := r.now(); sleep(ctx, tick); {
+	const late = 100 * ms
+	for last := r.now(); sleep(ctx, stallTick); {
 		now := r.now()
 		if now-last > late {
 			r.mu.Lock()

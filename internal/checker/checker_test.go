@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"runtime/debug"
+	"slices"
 	"testing"
 
 	"github.com/redis/go-redis/v9/logging"
@@ -16,8 +17,8 @@ import (
 
 var (
 	seedFlag    = flag.Uint64("seed", 0, "the seed of the traffic and the faults; 0 picks one")
-	opsFlag     = flag.Int("ops", 0, "the least number of operations; 0 is 15,000 on the real server and 8,000 in virtual time")
-	faultsFlag  = flag.Int("faults", len(faultKinds), "the least number of faults; the default is one of each kind")
+	opsFlag     = flag.Int("ops", 0, "the least number of operations; 0 is 15,000 on one real server, and otherwise 8,000")
+	faultsFlag  = flag.Int("faults", 0, "the least number of faults; 0 is one of each kind")
 	rereadsFlag = flag.Int("rereads", 0, "how many times to repeat each Lookup that gets a value; these are mostly local hits")
 )
 
@@ -30,21 +31,30 @@ func TestMain(m *testing.M) {
 }
 
 func TestRandomFaults(t *testing.T) {
-	check(t, startRealServer(t), realPace, cmp.Or(*opsFlag, 15_000))
+	check(t, newRealServer(t, testserver.Redis(t)), oneServer, realPace, pickSeed(), 15_000)
+}
+
+func TestRandomFaultsOnCluster(t *testing.T) {
+	t.Parallel()
+	seed := pickSeed()
+	check(t, startClusterServer(t, seed), cluster, clusterPace, seed, 8_000)
 }
 
 func TestRandomFaultsInVirtualTime(t *testing.T) {
 	t.Parallel()
-	inVirtualTime(t, func(t *testing.T, redis *virtualServer) { check(t, redis, virtualPace, cmp.Or(*opsFlag, 8_000)) })
+	inVirtualTime(t, func(t *testing.T, redis *virtualServer) { check(t, redis, oneServer, virtualPace, pickSeed(), 8_000) })
 }
 
-func check(t *testing.T, redis server, pace pace, ops int) {
-	if *faultsFlag < len(faultKinds) {
-		t.Fatalf("-faults is %d; it must be at least %d, one of each kind", *faultsFlag, len(faultKinds))
+func check(t *testing.T, redis server, d deck, pace pace, seed uint64, defaultOps int) {
+	ops, faults := cmp.Or(*opsFlag, defaultOps), cmp.Or(*faultsFlag, len(d.kinds))
+	if faults < len(d.kinds) {
+		t.Fatalf("-faults is %d; it must be at least %d, one of each kind", faults, len(d.kinds))
 	}
-	h := record(t, redis, even, pace, pickSeed(), func(r *run) { r.playAllFaults(ops, *faultsFlag) })
-	v := judge(h, allowed)
-	v.show(t, v.gaps(ops, *faultsFlag))
+	if faults >= len(d.kinds)+len(d.extras) {
+		d.kinds = slices.Concat(d.kinds, d.extras)
+	}
+	v := judge(record(t, redis, even, pace, seed, func(r *run) { r.playAllFaults(d.kinds, ops, faults) }))
+	v.show(t, v.gaps(d, ops, faults))
 }
 
 func pickSeed() uint64 {

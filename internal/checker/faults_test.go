@@ -19,6 +19,12 @@ const (
 	lateMessages faultKind = "late messages"
 	slowLink     faultKind = "slow link"
 
+	droppedMessages faultKind = "dropped messages"
+	heldMessages    faultKind = "held messages"
+	longDrop        faultKind = "messages dropped for long"
+	cutFromJournal  faultKind = "cut link to the journal's shard"
+	brokenBus       faultKind = "broken bus"
+
 	emptyRestart    faultKind = "empty restart"
 	snapshotRestart faultKind = "restart from a snapshot"
 	frozenRedis     faultKind = "frozen Redis"
@@ -30,30 +36,54 @@ const (
 )
 
 var (
-	linkFaults   = []faultKind{cutLink, frozenLink, lostReplies, swallowed, lateMessages, slowLink}
-	sharedFaults = []faultKind{emptyRestart, snapshotRestart, frozenRedis, failingOrigin, stalledOrigin, overrun}
-	faultKinds   = slices.Concat(linkFaults, latencyFaults, sharedFaults, evictionFaults, []faultKind{replacement})
+	linkFaults   = []faultKind{cutLink, frozenLink, lostReplies, swallowed, lateMessages, slowLink, droppedMessages, heldMessages, cutFromJournal}
+	sharedFaults = []faultKind{emptyRestart, snapshotRestart, frozenRedis, failingOrigin, brokenBus, stalledOrigin, overrun}
+	// gapFaults can lose a message while its subscription stays up. An evicted journal takes
+	// with it the entries that it had yet to publish.
+	gapFaults = []faultKind{droppedMessages, longDrop, evictedJournal, evictedUnreadJournal}
 )
+
+// A deck is the faults of one kind of deployment, and the checks that a run of them must make.
+type deck struct {
+	kinds  []faultKind
+	extras []faultKind // are dealt too if -faults has room for them all
+	least  map[rule]int
+}
+
+var (
+	allFaults = slices.Concat(linkFaults, latencyFaults, sharedFaults, evictionFaults, []faultKind{longDrop, replacement})
+	oneServer = deck{kinds: without(allFaults, cutFromJournal, brokenBus), least: least}
+
+	clusterFaults = []faultKind{
+		lostReplies, droppedMessages, cutFromJournal, emptyRestart, snapshotRestart, frozenRedis, brokenBus, evictedUnreadJournal,
+	}
+	cluster = deck{kinds: clusterFaults, extras: without(allFaults, clusterFaults...), least: least}
+)
+
+func without(kinds []faultKind, unwanted ...faultKind) []faultKind {
+	return slices.DeleteFunc(slices.Clone(kinds), func(kind faultKind) bool { return slices.Contains(unwanted, kind) })
+}
 
 // schedule deals n faults into episodes, whose faults overlap. It deals from whole
 // decks, so that a short run has every kind.
 //
 // An episode has at most one shared fault, or else evictions, which need a server
 // that answers. A replacement is alone, as a writer that exits
-// is excused from sending again what a snapshot has undone.
-func schedule(random *rand.Rand, n int) (episodes [][]faultKind) {
-	var deck []faultKind
-	for len(deck) < n {
-		for _, i := range random.Perm(len(faultKinds)) {
-			deck = append(deck, faultKinds[i])
+// is excused from sending again what a snapshot has undone. So is a long drop, which
+// has a barrier of its own.
+func schedule(random *rand.Rand, kinds []faultKind, n int) (episodes [][]faultKind) {
+	var dealt []faultKind
+	for len(dealt) < n {
+		for _, i := range random.Perm(len(kinds)) {
+			dealt = append(dealt, kinds[i])
 		}
 	}
 	shared := func(kind faultKind) bool { return slices.Contains(sharedFaults, kind) }
 	clashes := func(a, b faultKind) bool {
-		return a == replacement || shared(a) && (shared(b) || slices.Contains(evictionFaults, b))
+		return a == replacement || a == longDrop || shared(a) && (shared(b) || slices.Contains(evictionFaults, b))
 	}
 	var episode []faultKind
-	for _, kind := range deck[:n] {
+	for _, kind := range dealt[:n] {
 		clash := slices.ContainsFunc(episode, func(other faultKind) bool { return clashes(kind, other) || clashes(other, kind) })
 		if len(episode) > 0 && (len(episode) == processes || clash || random.IntN(4) == 0) {
 			episodes, episode = append(episodes, episode), nil
@@ -67,8 +97,13 @@ func schedule(random *rand.Rand, n int) (episodes [][]faultKind) {
 func (r *run) inject(episode []faultKind, random *rand.Rand) {
 	r.disturbed = true
 	victims := random.Perm(len(r.fleet))
-	if episode[0] == replacement {
+	r.mayHaveGaps = slices.ContainsFunc(episode, func(kind faultKind) bool { return slices.Contains(gapFaults, kind) })
+	switch episode[0] {
+	case replacement:
 		r.note(r.replace(victims[0]))
+		return
+	case longDrop:
+		r.dropForLong()
 		return
 	}
 	errs := make([]error, len(episode))
@@ -76,6 +111,7 @@ func (r *run) inject(episode []faultKind, random *rand.Rand) {
 	for i, kind := range episode {
 		after, lasts := between(random, 0, 200*ms), between(random, 100*ms, 700*ms)
 		intoBand := between(random, 0, latencyBand)
+		own := r.stream(random.Uint64())
 		faults.Go(func() {
 			time.Sleep(after)
 			switch victim := r.fleet[victims[i]]; {
@@ -84,7 +120,7 @@ func (r *run) inject(episode []faultKind, random *rand.Rand) {
 			case slices.Contains(latencyFaults, kind):
 				r.slowDown(kind, victim, intoBand)
 			case slices.Contains(evictionFaults, kind):
-				errs[i] = r.evict(kind, victim)
+				errs[i] = r.evict(kind, victim, own)
 			default:
 				errs[i] = r.spoilShared(kind, lasts)
 			}
@@ -121,29 +157,6 @@ func (r *run) provoke(p *process) {
 	}
 }
 
-func (r *run) spoilLink(kind faultKind, p *process, lasts time.Duration) {
-	switch kind {
-	case cutLink:
-		p.proxy.Cut()
-	case frozenLink:
-		p.proxy.Freeze()
-	case lostReplies:
-		p.proxy.DropReplies()
-	case swallowed:
-		p.proxy.SwallowSubscriptions()
-	case lateMessages:
-		p.proxy.DelaySubscriptions(lasts / 2)
-	default:
-		p.proxy.Delay(lasts / 10)
-	}
-	start := r.now()
-	r.provoke(p)
-	r.hold(kind, p.id, start, lasts)
-	p.proxy.Heal()
-	p.proxy.Delay(r.pace.roundTrip)
-	p.proxy.DelaySubscriptions(0)
-}
-
 func (r *run) spoilShared(kind faultKind, lasts time.Duration) error {
 	switch kind {
 	case emptyRestart, snapshotRestart:
@@ -154,6 +167,8 @@ func (r *run) spoilShared(kind faultKind, lasts time.Duration) error {
 		}
 		r.hold(kind, 0, r.now(), lasts)
 		return r.redis.Thaw()
+	case brokenBus:
+		return r.breakBus(lasts)
 	case failingOrigin:
 		r.setMood(mood{failing: true})
 	case stalledOrigin:
@@ -164,6 +179,23 @@ func (r *run) spoilShared(kind faultKind, lasts time.Duration) error {
 	r.hold(kind, 0, r.now(), lasts)
 	r.setMood(mood{})
 	return nil
+}
+
+// breakBus spreads writes over its time, as the bus loses only what is sent at the wrong moment.
+func (r *run) breakBus(lasts time.Duration) error {
+	var outdates sync.WaitGroup
+	for i, p := range r.fleet {
+		outdate := r.plantCopies(p)
+		outdates.Go(func() {
+			time.Sleep(lasts * time.Duration(i+1) / time.Duration(len(r.fleet)+1))
+			outdate()
+		})
+	}
+	defer outdates.Wait()
+	start := r.now()
+	err := r.redis.(*clusterServer).breakBus(lasts)
+	r.hold(brokenBus, 0, start, 0)
+	return err
 }
 
 func (r *run) setMood(m mood) { r.db.locked(func() { r.db.mood = m }) }
@@ -208,7 +240,10 @@ func (r *run) awaitSeats() {
 			Total             struct{ Members, Scans, SeatShort, Whole int }
 			Seats             struct{ Broken int }
 		}
-		text := r.redis.Client().HGet(context.Background(), rosterKey, ".head").Val()
+		var text string
+		for _, master := range r.redis.masters() { // all but one of them refuse
+			text += master.HGet(context.Background(), rosterKey, ".head").Val()
+		}
 		return json.Unmarshal([]byte(text), &head) == nil && head.Seen >= head.FrozenUntil && head.Total.SeatShort == 0 &&
 			head.Total.Members-head.Total.Scans == len(r.fleet) && head.Total.Whole+head.Seats.Broken == r.shape.budget
 	})

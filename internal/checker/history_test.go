@@ -129,8 +129,7 @@ type barrier struct {
 type fault struct {
 	span
 	kind    faultKind
-	process int      // 0 unless it is of one link
-	evicted []string // the keys that an eviction removed
+	process int // 0 unless it is of one link
 }
 
 func (f fault) String() string {

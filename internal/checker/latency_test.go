@@ -23,8 +23,8 @@ func (r *run) slowDown(kind faultKind, p *process, intoBand time.Duration) {
 	s, cold := setups[0], coldKeys()
 	r.invalidate(p, s, cold...)
 
-	p.proxy.Delay(time.Duration(slices.Index(latencyFaults, kind))*latencyBand + intoBand)
-	defer p.proxy.Delay(r.pace.roundTrip)
+	p.links.delay(time.Duration(slices.Index(latencyFaults, kind))*latencyBand + intoBand)
+	defer p.links.delay(r.pace.roundTrip)
 	start := r.now()
 	ctx, c, done := r.begin(p, latencyLasts, false)
 	defer done()

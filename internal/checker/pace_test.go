@@ -16,6 +16,9 @@ type pace struct {
 var (
 	realPace = pace{calmCalls: 600}
 
+	// A Cluster's run shares the machine with other tests, so it rests for most of the time.
+	clusterPace = pace{burst: 10 * ms, period: 50 * ms, calmCalls: 250}
+
 	// In virtual time waiting is free and each call is costly. Bursts make the calls few,
 	// and still have them meet. The round trip gives a write time to overtake a fill.
 	virtualPace = pace{roundTrip: 500 * time.Microsecond, burst: 5 * ms, period: 150 * ms, calmCalls: 250}

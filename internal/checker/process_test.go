@@ -8,13 +8,12 @@ import (
 	"time"
 
 	"github.com/levee/levee"
-	"github.com/levee/levee/internal/scratch"
 )
 
-// A process is one Store with its Origin and caches, behind a proxy of its own.
+// A process is one Store with its Origin and caches, behind proxies of its own.
 type process struct {
 	id      int
-	proxy   *scratch.Proxy
+	links   links
 	store   *levee.Store
 	origin  *levee.Origin
 	caches  map[*setup]*levee.Cache[int, value]
@@ -30,9 +29,8 @@ type callKey struct{}
 func (r *run) startProcess() *process {
 	p := &process{id: len(r.history.born) + 1, caches: map[*setup]*levee.Cache[int, value]{}}
 	r.history.born[p.id], r.history.pinned[p.id] = r.now(), p.id%2 == 1
-	p.proxy = r.redis.newProxy()
-	p.proxy.Delay(r.pace.roundTrip)
-	p.store, p.markers = r.openStore(p.proxy)
+	p.links, p.store, p.markers = r.openStore()
+	p.links.delay(r.pace.roundTrip)
 
 	var err error
 	p.origin, err = levee.NewOrigin(levee.OriginConfig{
@@ -55,8 +53,8 @@ func (r *run) startProcess() *process {
 	return p
 }
 
-func (r *run) openStore(proxy *scratch.Proxy) (*levee.Store, *levee.Cache[int64, bool]) {
-	store, err := r.redis.openStore(proxy, levee.StoreConfig{Timeout: storeTimeout, LeaseTTL: leaseTTL})
+func (r *run) openStore() (links, *levee.Store, *levee.Cache[int64, bool]) {
+	links, store, err := r.redis.connect(levee.StoreConfig{Timeout: storeTimeout, LeaseTTL: leaseTTL})
 	r.must(err)
 	r.t.Cleanup(func() { _ = store.Close() }) // only a run that has failed leaves writes deferred
 	markers, err := levee.New(levee.Config[int64, bool]{
@@ -65,7 +63,7 @@ func (r *run) openStore(proxy *scratch.Proxy) (*levee.Store, *levee.Cache[int64,
 	})
 	r.must(err)
 	r.t.Cleanup(func() { _ = markers.Close() })
-	return store, markers
+	return links, store, markers
 }
 
 func (r *run) config(p *process, s *setup) levee.Config[int, value] {
@@ -121,7 +119,7 @@ func (p *process) close() {
 	p.stopping.Store(true)
 	// A virtual clock stops for as long as a goroutine waits for a mutex, and Close may wait
 	// for one that is held across a call to Redis. So no reply must need time to arrive.
-	p.proxy.Delay(0)
+	p.links.delay(0)
 	time.Sleep(virtualPace.roundTrip)
 	for _, c := range p.caches {
 		if c != nil {

@@ -144,6 +144,9 @@ func (v *verdict) countBinding(r *read, n int, raced bool) {
 		v.countLag(r, n)
 		v.countIf(noFalseMiss, r.cache.filter && version.exists)
 		v.countIf(deferredWrite, version.write.err != nil)
+		v.countIf(droppedWrite, by != ownWrite && v.during(func(f fault) bool {
+			return (f.process == 0 || f.process == r.process) && version.write.within(f.span)
+		}, droppedMessages, longDrop))
 		v.countIf(undoneWrite, v.during(func(f fault) bool { return f.end < r.start && v.undoes(f, version.write) }, snapshotRestart))
 	}
 }
@@ -154,7 +157,7 @@ func (v *verdict) judgeVersion(r *read, n int, returnedBefore bool) {
 	for later := n + 1; later < len(versions) && versions[later].committed < r.start; later++ {
 		w := versions[later].write
 		by := v.binding(w, r)
-		if by == "" || v.missedGeneration(w, r) && v.allows(lostGeneration) {
+		if by == "" {
 			continue
 		}
 		why := fmt.Sprintf("the read had to see version %d, by the rule %q", later, by)

@@ -22,9 +22,6 @@ func (v *verdict) mayLag(r *read, l *load, w *write, returnedBefore bool) bool {
 	if !v.lagIsUp(w, l, r) || mayHaveWaited(r, l, returnedBefore) {
 		return true
 	}
-	if v.missedLagNote(w, l, r.cell) && v.allows(lostLagNote) {
-		return true
-	}
 	// A restart loses the note of the lag, until the writer has sent its write again.
 	return v.during(func(f fault) bool {
 		return f.end > w.start && f.start < l.start && r.start-replicaLag-clockSlack <= v.settled(f.end)

@@ -39,12 +39,6 @@ func (s *story) fault(kind faultKind, process, start, end int) {
 	s.faults = append(s.faults, fault{span: millis(start, end), kind: kind, process: process})
 }
 
-// evict takes a millisecond.
-func (s *story) evict(kind faultKind, start int, key string) *fault {
-	s.faults = append(s.faults, fault{span: millis(start, start+1), kind: kind, evicted: []string{key}})
-	return &s.faults[len(s.faults)-1]
-}
-
 func (s *story) write(process, start, end int) *write {
 	w := &write{call: call{span: millis(start, end), process: process, method: "Invalidate", deadline: instant(end) * ms}, cache: s.at.cache}
 	s.writes, s.versions[s.at] = append(s.writes, w), append(s.versions[s.at], version{w.start, true, w})
@@ -286,11 +280,11 @@ func TestRulesRejectBadHistories(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			s := newStory()
 			excuse := test.tell(s)
-			if v := judge(&s.history, allowed); !maps.Equal(v.broken, map[rule]int{test.breaks: 1}) {
+			if v := judge(&s.history); !maps.Equal(v.broken, map[rule]int{test.breaks: 1}) {
 				t.Errorf("broken: %v, want only %q\n%s", v.broken, test.breaks, strings.Join(v.reports(), "\n"))
 			}
 			excuse()
-			for _, report := range judge(&s.history, allowed).reports() {
+			for _, report := range judge(&s.history).reports() {
 				t.Error("in spite of the excuse, ", report)
 			}
 		})
@@ -302,63 +296,17 @@ func TestRulesRejectBadHistories(t *testing.T) {
 	}
 }
 
-// Each story breaks one rule, unless the allowance is in force. Once it has been
-// moved out of the allowance's reach, it breaks the rule in any case.
-var allowanceStories = []struct {
-	needs  allowance
-	breaks rule
-	tell   func(s *story) (moveOutOfReach func())
-}{
-	{lostGeneration, missedWrite, func(s *story) func() {
-		l := s.load(2, 10, 11)
-		w := s.write(1, 20, 21)
-		w.method = "InvalidateAll"
-		s.evict(evictedGeneration, 25, generationKey(s.at.cache))
-		s.barrier(30, 1)
-		s.read(2, 40, l, nil)
-		return func() { w.method = "Invalidate" }
-	}},
-	{lostLagNote, lagEnds, func(s *story) func() {
-		s.read(2, 400, s.laggingLoad("Invalidate"), nil)
-		f := s.evict(evictedLagNotes, 35, recordKey(s.at))
-		return func() { f.evicted = []string{recordKey(cell{s.at.cache, 1})} }
-	}},
-}
-
-func TestAllowancesAreNeededAndNarrow(t *testing.T) {
-	untold := maps.Clone(allowed)
-	for _, test := range allowanceStories {
-		delete(untold, test.needs)
-		t.Run(string(test.needs), func(t *testing.T) {
-			s := newStory()
-			moveOutOfReach := test.tell(s)
-			expect := func(when string, allowed map[allowance]bool, want map[rule]int) {
-				if v := judge(&s.history, allowed); !maps.Equal(v.broken, want) {
-					t.Errorf("broken %s: %v, want %v\n%s", when, v.broken, want, strings.Join(v.reports(), "\n"))
-				}
-			}
-			only, broken := map[allowance]bool{test.needs: true}, map[rule]int{test.breaks: 1}
-			expect("without the allowance", nil, broken)
-			expect("with it", only, nil)
-			moveOutOfReach()
-			expect("out of its reach", only, broken)
-		})
-	}
-	for a := range untold {
-		t.Errorf("no story needs %q", a)
-	}
-}
-
 func TestAnEmptyRunChecksTooLittle(t *testing.T) {
-	gaps := judge(&newStory().history, allowed).gaps(1, 1)
-	if want := 2 + len(faultKinds) + len(least); len(gaps) != want {
+	gaps := judge(&newStory().history).gaps(oneServer, 1, 1)
+	if want := 2 + len(oneServer.kinds) + len(least); len(gaps) != want {
 		t.Errorf("%d gaps, want %d: %q", len(gaps), want, gaps)
 	}
 }
 
 func TestScheduleHasEveryKindAndFollowsItsSeed(t *testing.T) {
+	faultKinds := oneServer.kinds
 	for seed := range uint64(100) {
-		deal := func() [][]faultKind { return schedule(rand.New(rand.NewPCG(seed, 0)), len(faultKinds)) }
+		deal := func() [][]faultKind { return schedule(rand.New(rand.NewPCG(seed, 0)), faultKinds, len(faultKinds)) }
 		if !slices.EqualFunc(deal(), deal(), slices.Equal) {
 			t.Fatalf("seed %d gives two schedules", seed)
 		}

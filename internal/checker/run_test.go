@@ -31,11 +31,13 @@ type run struct {
 	resting   atomic.Bool // only the first process has traffic
 
 	disturbed   bool   // by a fault, since the last barrier
+	mayHaveGaps bool   // a message may have been lost on a live link, since the last barrier
 	lastOutages uint64 // of all processes, at the last barrier
 	lastRelinks map[int]uint64
 
-	mu      sync.Mutex // guards what other goroutines than the test's add to the history
-	history history
+	mu       sync.Mutex // guards what other goroutines than the test's add to these
+	history  history
+	suspects []suspect
 }
 
 // now never returns the same instant twice. A virtual clock stands still while
@@ -88,7 +90,7 @@ func record(t *testing.T, redis server, shape shape, pace pace, seed uint64, pla
 	var watcher sync.WaitGroup
 	watcher.Go(func() { r.watchForStalls(watching) })
 
-	_, r.announcer = r.openStore(r.redis.newProxy())
+	_, _, r.announcer = r.openStore()
 	for range shape.processes {
 		r.fleet = append(r.fleet, r.startProcess())
 	}
@@ -105,7 +107,7 @@ func record(t *testing.T, redis server, shape shape, pace pace, seed uint64, pla
 }
 
 // playAllFaults goes on for at least so many calls and faults.
-func (r *run) playAllFaults(calls, faults int) {
+func (r *run) playAllFaults(kinds []faultKind, calls, faults int) {
 	r.contendForSlowKey() // before the traffic, whose InvalidateAll would excuse a second load
 	r.failWithNilPointer()
 	for _, p := range r.fleet {
@@ -114,7 +116,7 @@ func (r *run) playAllFaults(calls, faults int) {
 	r.fillBudget()
 
 	random := r.stream(2)
-	episodes := schedule(random, faults)
+	episodes := schedule(random, kinds, faults)
 	for i, episode := range episodes {
 		r.inject(episode, random)
 		r.calm(calls * (i + 1) / len(episodes))
@@ -125,6 +127,7 @@ func (r *run) playAllFaults(calls, faults int) {
 // many calls. Wrong values that the last episode left behind are read here.
 func (r *run) calm(calls int) {
 	r.barrier()
+	r.readSuspects()
 	calls = max(calls, int(r.calls.Load())+r.pace.calmCalls)
 	for n := 0; n < 3 || int(r.calls.Load()) < calls; n++ {
 		r.measure()

@@ -15,12 +15,10 @@ import (
 
 // A server is the Redis of a run. What it starts ends with the test.
 type server interface {
-	// newProxy starts a proxy in front of the server.
-	newProxy() *scratch.Proxy
-	// openStore returns a Store that goes through the proxy.
-	openStore(*scratch.Proxy, levee.StoreConfig) (*levee.Store, error)
-	// Client is for the checker's own commands, and goes through no process's proxy.
-	Client() *redis.Client
+	// connect returns a Store that goes through new proxies.
+	connect(levee.StoreConfig) (links, *levee.Store, error)
+	// masters are for the checker's own commands, and go through no process's proxy.
+	masters() []*redis.Client
 
 	Freeze() error
 	Thaw() error
@@ -37,8 +35,8 @@ type realServer struct {
 	dir string
 }
 
-func startRealServer(t *testing.T) *realServer {
-	s := &realServer{Redis: testserver.Redis(t).Redis, t: t}
+func newRealServer(t *testing.T, redis *testserver.RedisServer) *realServer {
+	s := &realServer{Redis: redis.Redis, t: t}
 	config, err := s.Client().ConfigGet(t.Context(), "dir").Result()
 	must(t, err)
 	s.dir = config["dir"]
@@ -47,9 +45,13 @@ func startRealServer(t *testing.T) *realServer {
 
 func (s *realServer) newProxy() *scratch.Proxy { return testserver.Proxy(s.t, s.Addr()) }
 
-func (s *realServer) openStore(proxy *scratch.Proxy, cfg levee.StoreConfig) (*levee.Store, error) {
-	return levee.OpenStore(proxy.URL(), cfg)
+func (s *realServer) connect(cfg levee.StoreConfig) (links, *levee.Store, error) {
+	proxy := s.newProxy()
+	store, err := levee.OpenStore(proxy.URL(), cfg)
+	return links{proxy}, store, err
 }
+
+func (s *realServer) masters() []*redis.Client { return []*redis.Client{s.Client()} }
 
 func (s *realServer) save() error { return s.Client().Save(context.Background()).Err() }
 

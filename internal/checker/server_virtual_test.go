@@ -121,6 +121,14 @@ func (s *virtualServer) openStore(proxy *scratch.Proxy, cfg levee.StoreConfig) (
 	return levee.NewStore(s.newClient(proxy), cfg)
 }
 
+func (s *virtualServer) connect(cfg levee.StoreConfig) (links, *levee.Store, error) {
+	proxy := s.newProxy()
+	store, err := s.openStore(proxy, cfg)
+	return links{proxy}, store, err
+}
+
+func (s *virtualServer) masters() []*redis.Client { return []*redis.Client{s.Client()} }
+
 func (s *virtualServer) Client() *redis.Client {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -50,7 +50,7 @@ var setups = []*setup{
 	{name: "plain", keys: 100, ttl: 20 * time.Second},
 	{name: "stale", keys: 16, ttl: 150 * ms, revalidate: 150 * ms, ifError: 500 * ms},
 	{name: "batch", keys: 120, ttl: 3 * time.Second, ifError: 5 * time.Second, batches: true, localSize: 32},
-	{name: "filter", keys: 100, ttl: 10 * time.Second, batches: true, filter: true},
+	filtered,
 	{name: "pins", keys: 12, ttl: 400 * ms, pins: 3},
 	{name: "sliding", keys: 16, ttl: 200 * ms, slideUpTo: 700 * ms, ifError: 200 * ms},
 	{name: "remote", keys: 30, ttl: 5 * time.Second, revalidate: time.Second, localSize: levee.Off},
@@ -60,6 +60,7 @@ var setups = []*setup{
 }
 
 var (
+	filtered   = &setup{name: "filter", keys: 100, ttl: 10 * time.Second, batches: true, filter: true}
 	replicated = &setup{name: "replica", keys: 60, ttl: 20 * time.Second, replica: true}
 	edges      = &setup{name: "edges", keys: 24, ttl: 10 * time.Second, briefTTL: 200 * ms, nilErrors: true}
 )

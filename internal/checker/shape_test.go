@@ -3,6 +3,8 @@ package checker
 import (
 	"testing"
 	"time"
+
+	"github.com/levee/levee/internal/scratch"
 )
 
 // A shape is the size of a fleet and how its traffic is spread.
@@ -48,7 +50,7 @@ func checkShape(t *testing.T, s shape) {
 	t.Parallel()
 	inVirtualTime(t, func(t *testing.T, redis *virtualServer) {
 		h := record(t, redis, s, virtualPace, pickSeed(), (*run).playShapeFaults)
-		v := judge(h, allowed)
+		v := judge(h)
 		v.show(t, append(v.tooFewChecks(s.least), v.missingFaults(shapeFaults)...))
 	})
 }
@@ -89,11 +91,11 @@ func (r *run) loseRedisForLong(kind faultKind) {
 	time.Sleep(300 * ms)
 	r.setMood(mood{})
 	for _, p := range victims {
-		p.proxy.Cut()
+		p.links.each((*scratch.Proxy).Cut)
 	}
 	r.resting.Store(false)
 	r.hold(kind, process, r.now(), lasts)
 	for _, p := range victims {
-		p.proxy.Heal()
+		p.links.each((*scratch.Proxy).Heal)
 	}
 }

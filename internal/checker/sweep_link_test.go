@@ -22,7 +22,7 @@ func TestSweepLinkFormsAtAnyRoundTripBelowTimeout(t *testing.T) {
 	}
 }
 
-func awaitLink(t *testing.T, redis server, roundTrip, timeout time.Duration) {
+func awaitLink(t *testing.T, redis *virtualServer, roundTrip, timeout time.Duration) {
 	proxy := redis.newProxy()
 	proxy.Delay(roundTrip)
 	store, err := redis.openStore(proxy, levee.StoreConfig{Timeout: timeout})

@@ -89,7 +89,7 @@ func TestSweepNoticesShedReads(t *testing.T) {
 }
 
 // open starts a process with a budget of its own, and waits until it has all of that.
-func (w workload) open(t *testing.T, redis server, proxy *scratch.Proxy, name string) (_ *levee.Cache[int, int], closeAll func()) {
+func (w workload) open(t *testing.T, redis *virtualServer, proxy *scratch.Proxy, name string) (_ *levee.Cache[int, int], closeAll func()) {
 	store, err := redis.openStore(proxy, levee.StoreConfig{Timeout: storeTimeout})
 	must(t, err)
 	t.Cleanup(func() { _ = store.Close() })
@@ -122,7 +122,7 @@ func (w workload) open(t *testing.T, redis server, proxy *scratch.Proxy, name st
 }
 
 // run returns how many reads are shed once spoil has been done to a healthy process's link.
-func (w workload) run(t *testing.T, redis server, name string, spoil func(*scratch.Proxy)) int {
+func (w workload) run(t *testing.T, redis *virtualServer, name string, spoil func(*scratch.Proxy)) int {
 	proxy := redis.newProxy()
 	cache, closeAll := w.open(t, redis, proxy, name)
 	defer closeAll()
@@ -155,7 +155,7 @@ func (w workload) read(t *testing.T, cache *levee.Cache[int, int]) int {
 
 // fill puts the held keys in Redis. levee stores the first, and the rest are copies of
 // that record, which spares miniredis two scripts for each.
-func (w workload) fill(t *testing.T, redis server) {
+func (w workload) fill(t *testing.T, redis *virtualServer) {
 	if w.held == 0 {
 		return
 	}

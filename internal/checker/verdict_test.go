@@ -48,6 +48,7 @@ const (
 	borrowedPermit rule = "2 ... beyond an even share"
 	withdrawnLoad  rule = "2 ... of a load whose permit ended"
 	deferredWrite  rule = "4 ... that was deferred"
+	droppedWrite   rule = "4 ... whose message was dropped"
 	undoneWrite    rule = "4 ... that a snapshot may have undone"
 	staleAge       rule = "5 ... of a stale copy"
 	cutOffRead     rule = "6 ... from the origin while cut off"
@@ -59,7 +60,7 @@ const (
 var least = map[rule]int{
 	oneLoad: 20, renewedLease: 1, oneLoadHere: 20, twoLoads: 500, budget: 500, fullBudget: 1, nestedLoad: 10, shedOnlyIfFull: 1,
 	staleFill: 10, lagEnds: 10, realValue: 5000,
-	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, undoneWrite: 1,
+	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, droppedWrite: 5, undoneWrite: 1,
 	boundedAge: 2000, staleAge: 20, ownTTL: 10, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
 	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20,
 	nilPointer: 1, onlyNamedKeys: 1, soundRowCached: 1, contextLeftAlone: 5, boundedSize: 100,
@@ -70,18 +71,14 @@ type verdict struct {
 	*history
 	loadsOf map[cell][]*load // in order of start
 
-	allowed map[allowance]bool
-	excused map[allowance]int
-
 	checks map[rule]int
 	broken map[rule]int
 	shown  map[rule][]string
 }
 
-func judge(h *history, allowed map[allowance]bool) *verdict {
+func judge(h *history) *verdict {
 	v := &verdict{
 		history: h, loadsOf: map[cell][]*load{},
-		allowed: allowed, excused: map[allowance]int{},
 		checks: map[rule]int{}, broken: map[rule]int{}, shown: map[rule][]string{},
 	}
 	for _, l := range h.loads {
@@ -147,9 +144,9 @@ func (v *verdict) reports() (all []string) {
 }
 
 // gaps lists what the run has too little of for its passing to mean anything.
-func (v *verdict) gaps(calls, faults int) []string {
+func (v *verdict) gaps(d deck, calls, faults int) []string {
 	return slices.Concat(gap("operations", v.calls, calls), gap("faults", len(v.faults), faults),
-		v.missingFaults(faultKinds), v.tooFewChecks(least))
+		v.missingFaults(d.kinds), v.tooFewChecks(d.least))
 }
 
 func gap(what string, have, want int) []string {
@@ -198,7 +195,6 @@ func (v *verdict) summary() string {
 	fmt.Fprintf(&b, "%d operations (%d keys read, %d writes), %d loads, %d barriers, %v stalled\n%d faults: %v\n",
 		v.calls, len(v.reads), len(v.writes), len(v.loads), len(v.barriers), v.stalled(span{0, never}).Round(ms),
 		len(v.faults), v.faultsByKind())
-	fmt.Fprintf(&b, "allowances used: %v\n", v.excused)
 	fmt.Fprintf(&b, "%-40s %9s %7s", "rule", "checks", "broken")
 	for _, r := range slices.Sorted(maps.Keys(v.checks)) {
 		fmt.Fprintf(&b, "\n%-40s %9d %7d", r, v.checks[r], v.broken[r])

@@ -1,0 +1,83 @@
+package checker
+
+import (
+	"slices"
+	"time"
+)
+
+// A suspect is a key that a fault was meant to leave outdated in one process. Random
+// traffic might write it again before it read it.
+type suspect struct {
+	*process
+	cell
+	reads int // that are still to be made
+}
+
+// suspect has p read the cells after this episode, and after the next, when ReplicaLag is up too.
+func (r *run) suspect(p *process, cells ...cell) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, at := range cells {
+		r.suspects = append(r.suspects, suspect{p, at, 2})
+	}
+}
+
+func (r *run) readSuspects() {
+	for i := range r.suspects {
+		s := &r.suspects[i]
+		if s.reads--; !s.stopping.Load() {
+			r.answered(s.process, s.cell, 100*ms)
+		}
+	}
+	r.suspects = slices.DeleteFunc(r.suspects, func(s suspect) bool { return s.reads == 0 })
+}
+
+// peerOf returns another process than p.
+func (r *run) peerOf(p *process) *process {
+	return r.fleet[(slices.Index(r.fleet, p)+1)%len(r.fleet)]
+}
+
+// seldomRead returns a key that is different for each process, so that overlapping
+// faults do not repair each other's damage.
+func (r *run) seldomRead(s *setup, p *process) cell {
+	return cell{s, s.keys*4/5 + slices.Index(r.fleet, p)}
+}
+
+// plantCopies has p read some keys, and returns a function with which a peer writes them.
+func (r *run) plantCopies(p *process) (outdate func()) {
+	cells := []cell{r.seldomRead(setups[0], p), r.seldomRead(filtered, p)}
+	for _, at := range cells {
+		r.answered(p, at, 100*ms)
+	}
+	return func() {
+		for _, at := range cells {
+			r.invalidate(r.peerOf(p), at.cache, at.key)
+		}
+		r.suspect(p, cells...)
+		r.outrunReplica(p)()
+	}
+}
+
+// outrunReplica has a peer of p write a row, and returns a function with which p loads
+// it before the replica has it.
+func (r *run) outrunReplica(p *process) (load func()) {
+	at := r.seldomRead(replicated, p)
+	r.invalidate(r.peerOf(p), at.cache, at.key)
+	return func() {
+		r.answered(p, at, 50*ms)
+		r.suspect(p, at)
+		r.suspect(r.peerOf(p), at)
+	}
+}
+
+// missClear has p read a key, lose its link, and miss a peer's InvalidateAll.
+func (r *run) missClear(p *process) (heal func()) {
+	at := r.seldomRead(setups[0], p)
+	r.answered(p, at, 100*ms)
+	heal = r.spoil(cutLink, p, 0)
+	ctx, c, done := r.begin(r.peerOf(p), time.Second, false)
+	defer done()
+	r.write(ctx, r.peerOf(p), c, "InvalidateAll", at.cache, []int{at.key})
+	r.suspect(p, at)
+	return heal
+}
