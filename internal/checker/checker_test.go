@@ -31,6 +31,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestRandomFaults(t *testing.T) {
+	t.Parallel()
 	check(t, newRealServer(t, testserver.Redis(t)), oneServer, realPace, pickSeed(), 15_000)
 }
 

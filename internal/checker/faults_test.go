@@ -55,7 +55,7 @@ var (
 	oneServer = deck{kinds: without(allFaults, cutFromJournal, brokenBus), least: least}
 
 	clusterFaults = []faultKind{
-		lostReplies, droppedMessages, cutFromJournal, emptyRestart, snapshotRestart, frozenRedis, brokenBus, evictedUnreadJournal,
+		lostReplies, droppedMessages, cutFromJournal, snapshotRestart, frozenRedis, brokenBus, evictedUnreadJournal,
 	}
 	cluster = deck{kinds: clusterFaults, extras: without(allFaults, clusterFaults...), least: least}
 )

@@ -100,7 +100,7 @@ func (v *verdict) binding(w *write, r *read) rule {
 	if r.start <= settled {
 		return ""
 	}
-	if v.born[r.process] > settled || v.unbroken(r.process, w.span) {
+	if v.born[r.process] > settled || v.unbroken(r.process, w.span) || !v.journalMayLack(w) {
 		return heardWrite
 	}
 	if r.mayBeStale() && v.mayServeUnverified(r) {
@@ -126,6 +126,16 @@ func (v *verdict) unbroken(process int, s span) bool {
 	return alive && still && before == after
 }
 
+// journalMayLack reports whether a journal was lost between the barriers around w. If none
+// was, a process that missed w has read it there, however its link broke.
+func (v *verdict) journalMayLack(w *write) bool {
+	around := span{0, v.settled(w.end)}
+	if before := v.barrierBefore(w.start); before >= 0 {
+		around.start = v.barriers[before].start
+	}
+	return v.during(around.overlapsFault, emptyRestart, snapshotRestart, evictedJournal, evictedUnreadJournal)
+}
+
 // mayServeUnverified reports whether r's process may have relinked within a TTL of r.
 // A copy that slides or is pinned lasts longer.
 func (v *verdict) mayServeUnverified(r *read) bool {
@@ -147,6 +157,7 @@ func (v *verdict) countBinding(r *read, n int, raced bool) {
 		v.countIf(droppedWrite, by != ownWrite && v.during(func(f fault) bool {
 			return (f.process == 0 || f.process == r.process) && version.write.within(f.span)
 		}, droppedMessages, longDrop))
+		v.countIf(caughtUpWrite, by != ownWrite && v.cutOff(&call{span: version.write.span, process: r.process}))
 		v.countIf(undoneWrite, v.during(func(f fault) bool { return f.end < r.start && v.undoes(f, version.write) }, snapshotRestart))
 	}
 }

@@ -19,13 +19,7 @@ func (v *verdict) lagIsUp(w *write, l *load, r *read) bool {
 
 // mayLag reports whether r may return the value of l, which the replica kept from seeing w.
 func (v *verdict) mayLag(r *read, l *load, w *write, returnedBefore bool) bool {
-	if !v.lagIsUp(w, l, r) || mayHaveWaited(r, l, returnedBefore) {
-		return true
-	}
-	// A restart loses the note of the lag, until the writer has sent its write again.
-	return v.during(func(f fault) bool {
-		return f.end > w.start && f.start < l.start && r.start-replicaLag-clockSlack <= v.settled(f.end)
-	}, emptyRestart, snapshotRestart)
+	return !v.lagIsUp(w, l, r) || mayHaveWaited(r, l, returnedBefore)
 }
 
 // mayHaveWaited reports whether r may have been waiting for l, and so gets its value however

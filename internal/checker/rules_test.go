@@ -155,11 +155,20 @@ var stories = []struct {
 		s.write(1, 20, 21)
 		s.barrier(30, 0)
 		s.read(2, 40, l, nil).stale = true
+		s.fault(evictedJournal, 0, 25, 26)
 		return func() { s.barriers[1].relinks[2] = 1 }
+	}},
+	{"a stale copy outlives a break that the journal covers", heardWrite, func(s *story) func() {
+		l := s.load(2, 10, 11)
+		s.write(1, 20, 21)
+		s.barrier(30, 1)
+		s.read(2, 40, l, nil).stale = true
+		return func() { s.fault(evictedJournal, 0, 25, 26) }
 	}},
 	{"an unverified copy passes for fresh", missedWrite, func(s *story) func() {
 		l := s.load(2, 10, 11)
 		s.write(1, 20, 21)
+		s.fault(emptyRestart, 0, 25, 26)
 		s.barrier(30, 1)
 		r := s.read(2, 40, l, nil)
 		return func() { r.stale = true }
@@ -167,6 +176,7 @@ var stories = []struct {
 	{"an unverified copy is served too long", missedWrite, func(s *story) func() {
 		l := s.load(2, 10, 11)
 		s.write(1, 20, 21)
+		s.fault(emptyRestart, 0, 25, 26)
 		s.barrier(30, 1)
 		s.read(2, 1500, l, nil).stale = true
 		s.barrier(1600, 1)
@@ -226,12 +236,12 @@ var stories = []struct {
 		r := s.read(2, 400, l, nil)
 		return func() { r.span = millis(300, 301) }
 	}},
-	{"a restart loses the note of a lag for good", lagEnds, func(s *story) func() {
-		l := s.laggingLoad("Invalidate")
+	{"a replica's old row outlives the lag as the journal is lost", lagEnds, func(s *story) func() {
+		l := s.laggingLoad("InvalidateAll")
 		s.fault(emptyRestart, 0, 33, 35)
 		s.barrier(200, 0)
-		r := s.read(2, 600, l, nil)
-		return func() { r.span = millis(400, 401) }
+		r := s.read(2, 400, l, nil)
+		return func() { r.span = millis(300, 301) }
 	}},
 	{"a load is shed beside an idle permit", shedOnlyIfFull, func(s *story) func() {
 		s.shedAt(500)

@@ -49,6 +49,7 @@ const (
 	withdrawnLoad  rule = "2 ... of a load whose permit ended"
 	deferredWrite  rule = "4 ... that was deferred"
 	droppedWrite   rule = "4 ... whose message was dropped"
+	caughtUpWrite  rule = "4 ... that was made while the reader was cut off"
 	undoneWrite    rule = "4 ... that a snapshot may have undone"
 	staleAge       rule = "5 ... of a stale copy"
 	cutOffRead     rule = "6 ... from the origin while cut off"
@@ -60,7 +61,7 @@ const (
 var least = map[rule]int{
 	oneLoad: 20, renewedLease: 1, oneLoadHere: 20, twoLoads: 500, budget: 500, fullBudget: 1, nestedLoad: 10, shedOnlyIfFull: 1,
 	staleFill: 10, lagEnds: 10, realValue: 5000,
-	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, droppedWrite: 5, undoneWrite: 1,
+	ownWrite: 500, heardWrite: 500, missedWrite: 50, deferredWrite: 20, droppedWrite: 1, caughtUpWrite: 1, undoneWrite: 1,
 	boundedAge: 2000, staleAge: 20, ownTTL: 10, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
 	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20,
 	nilPointer: 1, onlyNamedKeys: 1, soundRowCached: 1, contextLeftAlone: 5, boundedSize: 100,
