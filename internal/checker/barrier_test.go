@@ -121,8 +121,7 @@ func (r *run) tryBarrier(deaf bool) (b barrier, ok bool) {
 	if !each(func(p *process) bool { return p.store.Stats().PendingWrites == 0 }) {
 		return b, false
 	}
-	sharded := len(r.redis.masters()) > 1
-	if r.mayHaveGaps || sharded && (changed || outages != r.lastOutages) {
+	if r.mayHaveGaps || r.sharded() && (changed || outages != r.lastOutages) {
 		for start := r.now(); r.runningFor(start) < repairTime; {
 			if r.outages() != outages || !each(unbroken) {
 				return b, false
@@ -130,7 +129,7 @@ func (r *run) tryBarrier(deaf bool) (b barrier, ok bool) {
 		}
 	}
 	ok = hear() && each(func(p *process) bool { return p.markers.WaitSynced(ctx) == nil && unbroken(p) }) &&
-		(!sharded || r.outages() == outages)
+		(!r.sharded() || r.outages() == outages)
 	b.end = r.now()
 	return b, ok
 }

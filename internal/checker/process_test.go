@@ -23,6 +23,10 @@ type process struct {
 	workers  sync.WaitGroup // and its sampler
 }
 
+// onlyWrites reports whether p never reads the cache. Such a process has no reason to set
+// ReplicaLag, so the others' setting must be enough.
+func (p *process) onlyWrites(s *setup) bool { return s.replica && p.id%3 == 2 }
+
 // callKey is the context key of the call that a context belongs to.
 type callKey struct{}
 
@@ -90,7 +94,7 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 	if s.briefTTL > 0 {
 		cfg.TTLFunc = func(int, value) time.Duration { return s.ttlIn(p.id) }
 	}
-	if s.replica {
+	if s.replica && !p.onlyWrites(s) {
 		cfg.ReplicaLag = replicaLag
 	}
 	if s.batches {

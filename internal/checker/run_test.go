@@ -54,6 +54,8 @@ func (r *run) now() instant {
 // stream gives each party random numbers of its own, so that its choices depend on the seed alone.
 func (r *run) stream(n uint64) *rand.Rand { return rand.New(rand.NewPCG(r.seed, n)) }
 
+func (r *run) sharded() bool { return len(r.redis.masters()) > 1 }
+
 func (r *run) must(err error) {
 	r.t.Helper()
 	must(r.t, err)
@@ -108,7 +110,11 @@ func record(t *testing.T, redis server, shape shape, pace pace, seed uint64, pla
 
 // playAllFaults goes on for at least so many calls and faults.
 func (r *run) playAllFaults(kinds []faultKind, calls, faults int) {
+	if r.sharded() {
+		r.loadBetweenSteps()
+	}
 	r.contendForSlowKey() // before the traffic, whose InvalidateAll would excuse a second load
+	r.readSuspects()
 	r.failWithNilPointer()
 	for _, p := range r.fleet {
 		r.startTraffic(p)

@@ -2,6 +2,7 @@ package checker
 
 import (
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -59,15 +60,35 @@ func (r *run) plantCopies(p *process) (outdate func()) {
 }
 
 // outrunReplica has a peer of p write a row, and returns a function with which p loads
-// it before the replica has it.
+// it before the replica has it. If p only writes, they change places.
 func (r *run) outrunReplica(p *process) (load func()) {
-	at := r.seldomRead(replicated, p)
-	r.invalidate(r.peerOf(p), at.cache, at.key)
-	return func() {
-		r.answered(p, at, 50*ms)
-		r.suspect(p, at)
-		r.suspect(r.peerOf(p), at)
+	at, reader, writer := r.seldomRead(replicated, p), p, r.peerOf(p)
+	if reader.onlyWrites(at.cache) {
+		reader, writer = writer, reader
 	}
+	r.invalidate(writer, at.cache, at.key)
+	return func() {
+		r.answered(reader, at, 50*ms)
+		r.suspect(reader, at)
+	}
+}
+
+// loadBetweenSteps is for a Cluster, where a write removes its records and then appends its
+// entry. It holds the entry up while a peer loads the replica's old rows.
+func (r *run) loadBetweenSteps() {
+	writer := r.fleet[slices.IndexFunc(r.fleet, func(p *process) bool { return p.onlyWrites(replicated) })]
+	reader, keys := r.peerOf(writer), []int{0, 1, 2, 3, 4, 5} // enough to have some on other shards than the journal's
+	writer.links[0].Freeze()
+	var writing sync.WaitGroup
+	writing.Go(func() { r.invalidate(writer, replicated, keys...) })
+	time.Sleep(20 * ms)
+	for _, key := range keys {
+		r.answered(reader, cell{replicated, key}, 20*ms)
+		r.suspect(reader, cell{replicated, key})
+	}
+	time.Sleep(20 * ms) // for the fills
+	writer.links[0].Heal()
+	writing.Wait()
 }
 
 // missClear has p read a key, lose its link, and miss a peer's InvalidateAll.

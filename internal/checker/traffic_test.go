@@ -57,6 +57,8 @@ func (r *run) operate(p *process, random *rand.Rand) {
 		r.write(ctx, p, c, "Set", s, keys(1))
 	case n < 140:
 		r.write(ctx, p, c, "Invalidate", s, keys(3))
+	case p.onlyWrites(s):
+		r.calls.Add(-1)
 	case n < 340:
 		r.getMany(ctx, p, c, s, keys(10))
 	case n < 540:
@@ -191,7 +193,11 @@ func (r *run) invalidate(p *process, s *setup, keys ...int) {
 }
 
 // answered reads a key once, and reports whether it got a value or a not-found.
+// A process that only writes the cache is spared.
 func (r *run) answered(p *process, at cell, limit time.Duration) bool {
+	if p.onlyWrites(at.cache) {
+		return true
+	}
 	ctx, c, done := r.begin(p, limit, false)
 	defer done()
 	err := r.lookup(ctx, p, c, at)
