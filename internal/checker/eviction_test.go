@@ -90,7 +90,7 @@ func (r *run) prepareEviction(kind faultKind, p *process, random *rand.Rand) (af
 		r.answered(p, at, 20*ms)
 		return func() { r.setMood(mood{}) }
 	case evictedRecords, evictedJournal:
-		return r.outrunReplica(p)
+		return r.outrunReplica(p, r.seldomRead(replicated, p))
 	case evictedGeneration:
 		return r.missClear(p)
 	case evictedUnreadJournal:
@@ -99,7 +99,9 @@ func (r *run) prepareEviction(kind faultKind, p *process, random *rand.Rand) (af
 		heal := r.spoil(unheard, p, 0)
 		start := r.now()
 		outdate()
+		load := r.outrunReplica(p, cell{replicated, replicated.keys - 1})
 		return func() {
+			load()
 			r.provoke(r.peerOf(p)) // a new journal begins, with entries of its own
 			r.hold(unheard, p.id, start, 0)
 			heal()

@@ -55,14 +55,14 @@ func (r *run) plantCopies(p *process) (outdate func()) {
 			r.invalidate(r.peerOf(p), at.cache, at.key)
 		}
 		r.suspect(p, cells...)
-		r.outrunReplica(p)()
+		r.outrunReplica(p, r.seldomRead(replicated, p))()
 	}
 }
 
 // outrunReplica has a peer of p write a row, and returns a function with which p loads
 // it before the replica has it. If p only writes, they change places.
-func (r *run) outrunReplica(p *process) (load func()) {
-	at, reader, writer := r.seldomRead(replicated, p), p, r.peerOf(p)
+func (r *run) outrunReplica(p *process, at cell) (load func()) {
+	reader, writer := p, r.peerOf(p)
 	if reader.onlyWrites(at.cache) {
 		reader, writer = writer, reader
 	}
