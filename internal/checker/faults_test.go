@@ -224,7 +224,7 @@ func (r *run) replace(i int) fault {
 	r.barrier() // its last writes must not go with it
 	r.disturbed = true
 	r.fleet[i].close()
-	r.fleet[i] = r.startProcess()
+	r.fleet[i] = r.startProcess(i)
 	r.startTraffic(r.fleet[i])
 	r.awaitSeats()
 	return fault{span: span{start, r.now()}, kind: replacement}

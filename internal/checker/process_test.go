@@ -13,6 +13,7 @@ import (
 // A process is one Store with its Origin and caches, behind proxies of its own.
 type process struct {
 	id      int
+	place   int // its index in the fleet, which its replacement takes over
 	links   links
 	store   *levee.Store
 	origin  *levee.Origin
@@ -23,15 +24,18 @@ type process struct {
 	workers  sync.WaitGroup // and its sampler
 }
 
+// writerPlace is that of the process which only writes the replica's cache.
+const writerPlace = 1
+
 // onlyWrites reports whether p never reads the cache. Such a process has no reason to set
 // ReplicaLag, so the others' setting must be enough.
-func (p *process) onlyWrites(s *setup) bool { return s.replica && p.id%3 == 2 }
+func (p *process) onlyWrites(s *setup) bool { return s.replica && p.place == writerPlace }
 
 // callKey is the context key of the call that a context belongs to.
 type callKey struct{}
 
-func (r *run) startProcess() *process {
-	p := &process{id: len(r.history.born) + 1, caches: map[*setup]*levee.Cache[int, value]{}}
+func (r *run) startProcess(place int) *process {
+	p := &process{id: len(r.history.born) + 1, place: place, caches: map[*setup]*levee.Cache[int, value]{}}
 	r.history.born[p.id], r.history.pinned[p.id] = r.now(), p.id%2 == 1
 	p.links, p.store, p.markers = r.openStore()
 	p.links.delay(r.pace.roundTrip)

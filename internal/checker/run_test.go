@@ -93,8 +93,8 @@ func record(t *testing.T, redis server, shape shape, pace pace, seed uint64, pla
 	watcher.Go(func() { r.watchForStalls(watching) })
 
 	_, _, r.announcer = r.openStore()
-	for range shape.processes {
-		r.fleet = append(r.fleet, r.startProcess())
+	for place := range shape.processes {
+		r.fleet = append(r.fleet, r.startProcess(place))
 	}
 	r.awaitSeats()
 	r.barrier()

@@ -35,13 +35,13 @@ func (r *run) readSuspects() {
 
 // peerOf returns another process than p.
 func (r *run) peerOf(p *process) *process {
-	return r.fleet[(slices.Index(r.fleet, p)+1)%len(r.fleet)]
+	return r.fleet[(p.place+1)%len(r.fleet)]
 }
 
 // seldomRead returns a key that is different for each process, so that overlapping
 // faults do not repair each other's damage.
 func (r *run) seldomRead(s *setup, p *process) cell {
-	return cell{s, s.keys*4/5 + slices.Index(r.fleet, p)}
+	return cell{s, s.keys*4/5 + p.place}
 }
 
 // plantCopies has p read some keys, and returns a function with which a peer writes them.
@@ -59,12 +59,12 @@ func (r *run) plantCopies(p *process) (outdate func()) {
 	}
 }
 
-// outrunReplica has a peer of p write a row, and returns a function with which p loads
-// it before the replica has it. If p only writes, they change places.
+// outrunReplica has the process without ReplicaLag write a row, and returns a function with
+// which p loads it before the replica has it. If p is that writer, its peer loads.
 func (r *run) outrunReplica(p *process, at cell) (load func()) {
-	reader, writer := p, r.peerOf(p)
-	if reader.onlyWrites(at.cache) {
-		reader, writer = writer, reader
+	reader, writer := p, r.fleet[writerPlace]
+	if reader == writer {
+		reader = r.peerOf(p)
 	}
 	r.invalidate(writer, at.cache, at.key)
 	return func() {
@@ -76,7 +76,7 @@ func (r *run) outrunReplica(p *process, at cell) (load func()) {
 // loadBetweenSteps is for a Cluster, where a write removes its records and then appends its
 // entry. It holds the entry up while a peer loads the replica's old rows.
 func (r *run) loadBetweenSteps() {
-	writer := r.fleet[slices.IndexFunc(r.fleet, func(p *process) bool { return p.onlyWrites(replicated) })]
+	writer := r.fleet[writerPlace]
 	reader, keys := r.peerOf(writer), []int{0, 1, 2, 3, 4, 5} // enough to have some on other shards than the journal's
 	writer.links[0].Freeze()
 	var writing sync.WaitGroup
