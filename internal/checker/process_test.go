@@ -8,13 +8,13 @@ import (
 	"time"
 
 	"github.com/levee/levee"
-	"github.com/levee/levee/internal/scratch"
 )
 
-// A process is one Store with its Origin and caches, behind a proxy of its own.
+// A process is one Store with its Origin and caches, behind proxies of its own.
 type process struct {
 	id      int
-	proxy   *scratch.Proxy
+	place   int // its index in the fleet, which its replacement takes over
+	links   links
 	store   *levee.Store
 	origin  *levee.Origin
 	caches  map[*setup]*levee.Cache[int, value]
@@ -24,15 +24,21 @@ type process struct {
 	workers  sync.WaitGroup // and its sampler
 }
 
+// writerPlace is that of the process which only writes the replica's cache.
+const writerPlace = 1
+
+// onlyWrites reports whether p never reads the cache. Such a process has no reason to set
+// ReplicaLag, so the others' setting must be enough.
+func (p *process) onlyWrites(s *setup) bool { return s.replica && p.place == writerPlace }
+
 // callKey is the context key of the call that a context belongs to.
 type callKey struct{}
 
-func (r *run) startProcess() *process {
-	p := &process{id: len(r.history.born) + 1, caches: map[*setup]*levee.Cache[int, value]{}}
+func (r *run) startProcess(place int) *process {
+	p := &process{id: len(r.history.born) + 1, place: place, caches: map[*setup]*levee.Cache[int, value]{}}
 	r.history.born[p.id], r.history.pinned[p.id] = r.now(), p.id%2 == 1
-	p.proxy = r.redis.newProxy()
-	p.proxy.Delay(r.pace.roundTrip)
-	p.store, p.markers = r.openStore(p.proxy)
+	p.links, p.store, p.markers = r.openStore()
+	p.links.delay(r.pace.roundTrip)
 
 	var err error
 	p.origin, err = levee.NewOrigin(levee.OriginConfig{
@@ -55,8 +61,8 @@ func (r *run) startProcess() *process {
 	return p
 }
 
-func (r *run) openStore(proxy *scratch.Proxy) (*levee.Store, *levee.Cache[int64, bool]) {
-	store, err := r.redis.openStore(proxy, levee.StoreConfig{Timeout: storeTimeout, LeaseTTL: leaseTTL})
+func (r *run) openStore() (links, *levee.Store, *levee.Cache[int64, bool]) {
+	links, store, err := r.redis.connect(levee.StoreConfig{Timeout: storeTimeout, LeaseTTL: leaseTTL})
 	r.must(err)
 	r.t.Cleanup(func() { _ = store.Close() }) // only a run that has failed leaves writes deferred
 	markers, err := levee.New(levee.Config[int64, bool]{
@@ -65,7 +71,7 @@ func (r *run) openStore(proxy *scratch.Proxy) (*levee.Store, *levee.Cache[int64,
 	})
 	r.must(err)
 	r.t.Cleanup(func() { _ = markers.Close() })
-	return store, markers
+	return links, store, markers
 }
 
 func (r *run) config(p *process, s *setup) levee.Config[int, value] {
@@ -92,7 +98,7 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 	if s.briefTTL > 0 {
 		cfg.TTLFunc = func(int, value) time.Duration { return s.ttlIn(p.id) }
 	}
-	if s.replica {
+	if s.replica && !p.onlyWrites(s) {
 		cfg.ReplicaLag = replicaLag
 	}
 	if s.batches {
@@ -121,7 +127,7 @@ func (p *process) close() {
 	p.stopping.Store(true)
 	// A virtual clock stops for as long as a goroutine waits for a mutex, and Close may wait
 	// for one that is held across a call to Redis. So no reply must need time to arrive.
-	p.proxy.Delay(0)
+	p.links.delay(0)
 	time.Sleep(virtualPace.roundTrip)
 	for _, c := range p.caches {
 		if c != nil {

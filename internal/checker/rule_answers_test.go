@@ -100,7 +100,7 @@ func (v *verdict) binding(w *write, r *read) rule {
 	if r.start <= settled {
 		return ""
 	}
-	if v.born[r.process] > settled || v.unbroken(r.process, w.span) {
+	if v.born[r.process] > settled || v.unbroken(r.process, w.span) || !v.journalMayLack(w) {
 		return heardWrite
 	}
 	if r.mayBeStale() && v.mayServeUnverified(r) {
@@ -126,6 +126,16 @@ func (v *verdict) unbroken(process int, s span) bool {
 	return alive && still && before == after
 }
 
+// journalMayLack reports whether a journal was lost between the barriers around w. If none
+// was, a process that missed w has read it there, however its link broke.
+func (v *verdict) journalMayLack(w *write) bool {
+	around := span{0, v.settled(w.end)}
+	if before := v.barrierBefore(w.start); before >= 0 {
+		around.start = v.barriers[before].start
+	}
+	return v.during(around.overlapsFault, emptyRestart, snapshotRestart, evictedJournal, evictedUnreadJournal)
+}
+
 // mayServeUnverified reports whether r's process may have relinked within a TTL of r.
 // A copy that slides or is pinned lasts longer.
 func (v *verdict) mayServeUnverified(r *read) bool {
@@ -144,6 +154,10 @@ func (v *verdict) countBinding(r *read, n int, raced bool) {
 		v.countLag(r, n)
 		v.countIf(noFalseMiss, r.cache.filter && version.exists)
 		v.countIf(deferredWrite, version.write.err != nil)
+		v.countIf(droppedWrite, by != ownWrite && v.during(func(f fault) bool {
+			return (f.process == 0 || f.process == r.process) && version.write.within(f.span)
+		}, droppedMessages, longDrop))
+		v.countIf(caughtUpWrite, by != ownWrite && v.cutOff(&call{span: version.write.span, process: r.process}))
 		v.countIf(undoneWrite, v.during(func(f fault) bool { return f.end < r.start && v.undoes(f, version.write) }, snapshotRestart))
 	}
 }
@@ -154,7 +168,7 @@ func (v *verdict) judgeVersion(r *read, n int, returnedBefore bool) {
 	for later := n + 1; later < len(versions) && versions[later].committed < r.start; later++ {
 		w := versions[later].write
 		by := v.binding(w, r)
-		if by == "" || v.missedGeneration(w, r) && v.allows(lostGeneration) {
+		if by == "" {
 			continue
 		}
 		why := fmt.Sprintf("the read had to see version %d, by the rule %q", later, by)

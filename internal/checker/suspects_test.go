@@ -1,0 +1,104 @@
+package checker
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// A suspect is a key that a fault was meant to leave outdated in one process. Random
+// traffic might write it again before it read it.
+type suspect struct {
+	*process
+	cell
+	reads int // that are still to be made
+}
+
+// suspect has p read the cells after this episode, and after the next, when ReplicaLag is up too.
+func (r *run) suspect(p *process, cells ...cell) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, at := range cells {
+		r.suspects = append(r.suspects, suspect{p, at, 2})
+	}
+}
+
+func (r *run) readSuspects() {
+	for i := range r.suspects {
+		s := &r.suspects[i]
+		if s.reads--; !s.stopping.Load() {
+			r.answered(s.process, s.cell, 100*ms)
+		}
+	}
+	r.suspects = slices.DeleteFunc(r.suspects, func(s suspect) bool { return s.reads == 0 })
+}
+
+// peerOf returns another process than p.
+func (r *run) peerOf(p *process) *process {
+	return r.fleet[(p.place+1)%len(r.fleet)]
+}
+
+// seldomRead returns a key that is different for each process, so that overlapping
+// faults do not repair each other's damage.
+func (r *run) seldomRead(s *setup, p *process) cell {
+	return cell{s, s.keys*4/5 + p.place}
+}
+
+// plantCopies has p read some keys, and returns a function with which a peer writes them.
+func (r *run) plantCopies(p *process) (outdate func()) {
+	cells := []cell{r.seldomRead(setups[0], p), r.seldomRead(filtered, p)}
+	for _, at := range cells {
+		r.answered(p, at, 100*ms)
+	}
+	return func() {
+		for _, at := range cells {
+			r.invalidate(r.peerOf(p), at.cache, at.key)
+		}
+		r.suspect(p, cells...)
+		r.outrunReplica(p, r.seldomRead(replicated, p))()
+	}
+}
+
+// outrunReplica has the process without ReplicaLag write a row, and returns a function with
+// which p loads it before the replica has it. If p is that writer, its peer loads.
+func (r *run) outrunReplica(p *process, at cell) (load func()) {
+	reader, writer := p, r.fleet[writerPlace]
+	if reader == writer {
+		reader = r.peerOf(p)
+	}
+	r.invalidate(writer, at.cache, at.key)
+	return func() {
+		r.answered(reader, at, 50*ms)
+		r.suspect(reader, at)
+	}
+}
+
+// loadBetweenSteps is for a Cluster, where a write removes its records and then appends its
+// entry. It holds the entry up while a peer loads the replica's old rows.
+func (r *run) loadBetweenSteps() {
+	writer := r.fleet[writerPlace]
+	reader, keys := r.peerOf(writer), []int{0, 1, 2, 3, 4, 5} // enough to have some on other shards than the journal's
+	writer.links[0].Freeze()
+	var writing sync.WaitGroup
+	writing.Go(func() { r.invalidate(writer, replicated, keys...) })
+	time.Sleep(20 * ms)
+	for _, key := range keys {
+		r.answered(reader, cell{replicated, key}, 20*ms)
+		r.suspect(reader, cell{replicated, key})
+	}
+	time.Sleep(20 * ms) // for the fills
+	writer.links[0].Heal()
+	writing.Wait()
+}
+
+// missClear has p read a key, lose its link, and miss a peer's InvalidateAll.
+func (r *run) missClear(p *process) (heal func()) {
+	at := r.seldomRead(setups[0], p)
+	r.answered(p, at, 100*ms)
+	heal = r.spoil(cutLink, p, 0)
+	ctx, c, done := r.begin(r.peerOf(p), time.Second, false)
+	defer done()
+	r.write(ctx, r.peerOf(p), c, "InvalidateAll", at.cache, []int{at.key})
+	r.suspect(p, at)
+	return heal
+}
