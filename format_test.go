@@ -166,7 +166,7 @@ func TestVersion3Journal(t *testing.T) {
 	entries := "1 1798233152268578 7998233152268578 w XBOHV6LDAS62PTXO c 3:a b 2:\n:\n"
 	later := "2 7998233152268578 7998233152268579 ? XBOHV6LDAS62PTXO c 7:unknown\n"
 	r := withSamples(t,
-		[]any{"rpush", journalKey, entries, later, "3 1798233152268578 2 7998233152268579 134 2 0 " + strings.Repeat("0", 256)},
+		[]any{"rpush", journalKey, entries, later, "3 2 7998233152268579 134 0 0 1798233152268578 99=1798233152268579"},
 		[]any{"set", "levee:since:{0}", "1 00 1798233152268578"},
 	)
 	d := fullDatabase()
@@ -184,5 +184,5 @@ func TestVersion3Journal(t *testing.T) {
 	must(t, c.Invalidate(bg, "k", ""))
 	must(t, c.InvalidateAll(bg))
 	matches(t, strings.Join(r.Client().LRange(bg, journalKey, 2, -1).Val(), ""), `3 7998233152268579 7998233152268580 w \w+ c 1:k 0:\n`+
-		`4 7998233152268580 7998233152268581 g \w+ c 16:\d{16}\n3 1798233152268578 4 7998233152268581 \d+ 4 \d+ \d{256}`)
+		`4 7998233152268580 7998233152268581 g \w+ c 16:\d{16}\n3 4 7998233152268581 \d+ 0 \d+ 1798233152268578 99=1798233152268579 \d+=\d{16}`)
 }

@@ -12,7 +12,9 @@ type listener[K comparable, V any] struct{ c *Cache[K, V] }
 func (l listener[K, V]) Written(id string) {
 	c := l.c
 	l.Added(id) // first, so that no read finds the copy gone and the key refused
-	c.policy.Lag.NoteWrite(id, clock.Now())
+	if lag := c.policy.Lag; lag != nil { // reading the clock would be much of what the others pay for a key
+		lag.NoteWrite(id, clock.Now())
+	}
 	if key, ok := c.decodeKey(id); ok {
 		c.flights.Fence(key)
 		c.policy.Failures.Forget(key)

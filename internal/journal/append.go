@@ -3,6 +3,8 @@ package journal
 import (
 	"cmp"
 	"context"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/levee/levee/internal/pipe"
@@ -17,27 +19,35 @@ func (s *Set) SetFormat1(present bool) { s.format1.Store(present) }
 func (j *Journal) Arguments(e Entry) (keys []string, args []any) {
 	// Processes of format 1 leave their sign beside the main journal only.
 	format1 := j.format1.Load() || j != j.Main()
-	return []string{j.key, j.names.Since(j.tag)}, []any{j.names.Channel, j.header, format1, bucketOf(e.Cache), e.text(), j.names.FormerChannel}
+	return []string{j.key, j.names.Since(j.tag)}, []any{j.names.Channel, j.header, format1, j.names.FormerChannel, e.text()}
 }
 
 // A Receipt is a journal's answer to an append.
 type Receipt struct {
-	// SinceConfirm is how long before the append a process last called [Set.Confirm] for
-	// the entry's cache, or for one that shares its bucket.
-	SinceConfirm time.Duration
+	at       int64
+	confirms string
+}
+
+// SinceConfirm is how long before the append a process last called [Set.Confirm] for the
+// cache, or for one that shares its bucket.
+func (r Receipt) SinceConfirm(cache string) time.Duration {
+	_, rest, _ := strings.Cut(r.confirms, " "+bucketOf(cache)+"=")
+	text, _, _ := strings.Cut(rest, " ")
+	confirmed, _ := strconv.ParseInt(text, 10, 64) // 0 if there has been none
+	return time.Duration(r.at-confirmed) * time.Microsecond
 }
 
 // Appended takes the reply to an append. If Redis has held the entry back, and no earlier
 // writer has that duty, it sees to the delivery.
 func (j *Journal) Appended(reply pipe.Reply) Receipt {
-	now, number, wait, confirmed := reply.Int(0), reply.Int(1), reply.Int(2), reply.Int(3)
+	number, wait := reply.Int(1), reply.Int(2)
 	if wait > 0 && j.pipe.Hold() {
 		time.AfterFunc(time.Duration(wait)*time.Microsecond+promptAfter, func() {
 			defer j.pipe.Release()
 			j.prompt(number)
 		})
 	}
-	return Receipt{SinceConfirm: time.Duration(now-confirmed) * time.Microsecond}
+	return Receipt{at: reply.Int(0), confirms: reply.Text(3)}
 }
 
 // promptAfter is how long a delivery that is due is left to another writer's append.

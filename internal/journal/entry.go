@@ -59,18 +59,21 @@ func (e numbered) follows(p position) bool { return e.number == p.number+1 && e.
 // parseEntries returns the entries of text, as far as they can be read.
 func parseEntries(text string) []numbered {
 	entries := make([]numbered, 0, strings.Count(text, "\n"))
+	items := make([]string, 0, strings.Count(text, ":")) // of all entries
 	for p := (parser{rest: text}); p.rest != ""; {
 		var e numbered
 		e.number, e.previous, e.stamp = p.number(' '), p.number(' '), p.number(' ')
-		e.Kind, e.Sender, e.Cache = Kind(p.until(' ')), p.until(' '), p.until(' ')
+		e.Kind, e.Sender, e.Cache = Kind(p.word()), p.word(), p.word()
+		first := len(items)
 		for more := true; more && !p.failed; {
 			var item string
 			item, more = p.item()
-			e.Items = append(e.Items, item)
+			items = append(items, item)
 		}
 		if p.failed {
 			break
 		}
+		e.Items = items[first:]
 		entries = append(entries, e)
 	}
 	return entries
@@ -82,21 +85,29 @@ type parser struct {
 	failed bool
 }
 
-func (p *parser) until(end byte) string {
-	i := strings.IndexByte(p.rest, end)
-	if i < 0 {
-		p.failed = true
-		return ""
-	}
-	field := p.rest[:i]
-	p.rest = p.rest[i+1:]
-	return field
+func (p *parser) word() (word string) {
+	word, rest, found := strings.Cut(p.rest, " ")
+	p.rest, p.failed = rest, p.failed || !found
+	return word
 }
 
-func (p *parser) number(end byte) int64 {
-	n, err := strconv.ParseInt(p.until(end), 10, 64)
-	p.failed = p.failed || err != nil || n < 0
-	return n
+// number reads the digits before end. Every process does this for every write of the fleet,
+// and with strconv it would be a tenth of what a write costs them.
+func (p *parser) number(end byte) (n int64) {
+	const maxDigits = 18 // so that n cannot overflow
+	for i := range min(len(p.rest), maxDigits+1) {
+		switch c := p.rest[i]; {
+		case '0' <= c && c <= '9':
+			n = 10*n + int64(c-'0')
+			continue
+		case c == end && i > 0:
+			p.rest = p.rest[i+1:]
+			return n
+		}
+		break
+	}
+	p.failed = true
+	return 0
 }
 
 // item returns the next item, and whether its entry has more.

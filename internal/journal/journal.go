@@ -33,8 +33,11 @@ var (
 	// AppendLua has the function append, for a script that is called with [Journal.Arguments].
 	AppendLua = commonLua + Format1Lua + appendLua
 
-	appendScript = pipe.NewScript(AppendLua + "return append(time())")
-	readScript   = pipe.NewScript(commonLua + readLua)
+	appendScript = pipe.NewScript(AppendLua + `
+local now = time()
+redis.call('EXPIRE', journal, JOURNAL_SECONDS) -- a full server allows the rest after this
+return append(now)`)
+	readScript = pipe.NewScript(commonLua + readLua)
 )
 
 // tags are the hash tags of the main journal and of a Cluster's two spare ones. Their

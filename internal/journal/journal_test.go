@@ -206,7 +206,7 @@ func TestDeliveriesToALargeFleetArePacedAndTheLastIsNotLeftBehind(t *testing.T) 
 	t.Parallel()
 	r := testserver.Redis(t)
 	p := start(t, r)
-	const subscribers, pause, burst = 200, 10 * time.Millisecond, 4
+	const subscribers, pause, burst = 200, 12 * time.Millisecond, 4
 	var next func() string
 	for range subscribers {
 		next = subscribe(t, r, p.names.JournalChannel())

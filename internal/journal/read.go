@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -15,14 +16,14 @@ const (
 	fromAge = -2 // the read begins with the first entry that is younger than the age given
 )
 
-// buckets is how many times of the last Confirm a journal keeps, as in common.lua.
+// buckets is how many times of the last Confirm a journal keeps.
 // Caches share them, so that its head stays small.
 const (
 	buckets  = 16
-	noBucket = -1
+	noBucket = ""
 )
 
-func bucketOf(cache string) int { return int(xxh3.HashString(cache) % buckets) }
+func bucketOf(cache string) string { return strconv.FormatUint(xxh3.HashString(cache)%buckets, 10) }
 
 func (j *Journal) at() cursor {
 	j.mu.Lock()
@@ -30,7 +31,7 @@ func (j *Journal) at() cursor {
 	return j.cursor
 }
 
-func (j *Journal) readCall(after int64, age time.Duration, bucket int) *pipe.Call {
+func (j *Journal) readCall(after int64, age time.Duration, bucket string) *pipe.Call {
 	return readScript.Call(j.key, j.names.Channel, j.header, after, age.Microseconds(), bucket)
 }
 
@@ -78,7 +79,7 @@ type Reading struct {
 // Read returns a Reading. The first one only finds the journal's end.
 func (j *Journal) Read() Reading { return j.read(noBucket) }
 
-func (j *Journal) read(bucket int) Reading {
+func (j *Journal) read(bucket string) Reading {
 	from := j.at()
 	after := from.number
 	if from.began == 0 {

@@ -10,6 +10,7 @@ import (
 	"context"
 	_ "embed" // for the script
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -26,7 +27,9 @@ import (
 //go:embed write.lua
 var writeLua string
 
-var writeScript = pipe.NewScript(remote.EmptyLua + filter.AddLua + journal.AppendLua + writeLua)
+// Lua makes each function anew in each run, so those of other packages go where they are needed.
+var writeScript = pipe.NewScript(journal.AppendLua +
+	strings.NewReplacer("-- include remote.EmptyLua", remote.EmptyLua, "-- include filter.AddLua", filter.AddLua).Replace(writeLua))
 
 // keysPerEntry is the most keys in one script and one entry. Redis serves nobody else
 // during a script, and with a filter this many take it about two milliseconds.
@@ -147,7 +150,7 @@ func (w *Writer) inTwoSteps(ctx context.Context, r Request) (outcomes []Outcome,
 
 	for i, ids := range chunks {
 		receipt, err := appends[i].Wait(ctx)
-		overlapped = overlapped || err == nil && receipt.SinceConfirm <= clock.Now().Sub(began)+clockStep
+		overlapped = overlapped || err == nil && receipt.SinceConfirm(r.Names.Name) <= clock.Now().Sub(began)+clockStep
 		for k := range ids {
 			o := &outcomes[i*keysPerEntry+k]
 			o.Err = cmp.Or(o.Err, err)
