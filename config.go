@@ -60,7 +60,8 @@ type Config[K comparable, V any] struct {
 	// is this old. Only a read in the second half of the TTL does so.
 	SlideUpTo time.Duration
 	// ReplicaLag is how far the loader's database may be behind a write. A load
-	// begun this soon after a write is kept only until that time is up.
+	// begun this soon after a write is kept only until that time is up. A process that
+	// only writes need not set it.
 	ReplicaLag time.Duration
 
 	// LocalSize is the most values in the local tier. The default is 100,000.

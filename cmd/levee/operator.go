@@ -109,7 +109,7 @@ func invalidateCommand() *cobra.Command {
 	}
 	target := targetFlags(cmd, gateway.Locate)
 	all := cmd.Flags().Bool("all", false, "clear every key of the cache")
-	lag := cmd.Flags().Duration("replica-lag", 0, "the cache's ReplicaLag, if it loads from a replica")
+	lag := cmd.Flags().Duration("replica-lag", 0, "the cache's ReplicaLag, if processes of format 1 load it from a replica")
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		switch {
 		case len(args) == 0 || len(args) == 1 && !*all:
