@@ -267,6 +267,8 @@ func TestBadTLSParametersAreNamed(t *testing.T) {
 		}
 		for query, cause := range map[string]string{
 			"tls_ca_file=":                                                      "tls_ca_file is empty",
+			"tls_ca_file=100%.pem":                                              "write % as %25",
+			"tls_ca_file=a;tls_server_name=b":                                   "join parameters with &",
 			"tls_ca_file=a&tls_ca_file=b":                                       "tls_ca_file is given more than once",
 			"tls_ca_file=" + missing:                                            "tls_ca_file: open " + missing,
 			"tls_ca_file=" + cert.KeyFile:                                       "holds no PEM certificate",

@@ -284,7 +284,7 @@ func TestScanIsAMemberOfTheFleetsBudget(t *testing.T) {
 	held := d.holdScans()
 	c := newCache(t, d, a.store, filtered(d), under(a.Origin))
 	scan := <-held
-	equal(t, "shares during the scan", a.Stats().Limit+b.Stats().Limit, 2)
+	scanLeavesTwoPermits(t, a, b)
 	equal(t, "processes", b.Stats().Processes, 2)
 	reads(t, c, "k", "v")
 	scan.finish()
@@ -482,5 +482,15 @@ func TestScanAfterAnEmptyRestartWaitsForTheFleetToRegisterAgain(t *testing.T) {
 	})
 	slow.Heal()
 	<-held
-	equal(t, "shares during the scan", a.Stats().Limit+b.Stats().Limit, 2)
+	scanLeavesTwoPermits(t, a, b)
+}
+
+// scanLeavesTwoPermits allows for a permit that is on its way from one member to the other.
+func scanLeavesTwoPermits(t *testing.T, a, b member) {
+	t.Helper()
+	shares := func() int { return a.Stats().Limit + b.Stats().Limit }
+	if n := shares(); n > 2 {
+		t.Fatalf("the members have %d permits during the scan, want 2", n)
+	}
+	eventually(t, "the members have the other two permits", func() bool { return shares() == 2 })
 }

@@ -2,9 +2,11 @@ package levee_test
 
 import (
 	"context"
+	"io"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -92,10 +94,90 @@ func TestClusterThatLosesTheJournalsShardStillCarriesTheLastWrites(t *testing.T)
 	}
 }
 
-// An entryGate holds up the first append of a write's entry.
+// holdBackEntries gives the main journal the head that it has just after a delivery to a very large fleet.
+func holdBackEntries(t *testing.T, r *testserver.RedisServer) {
+	t.Helper()
+	must(t, r.Client().Eval(bg, `
+local now = redis.call('TIME')
+local busy = string.format('%.0f', now[1] * 1000000 + now[2] + 270000)
+local head = string.gsub(redis.call('LINDEX', KEYS[1], -1), '^(3 %d+ %d+ %d+ %d+) %d+', '%1 ' .. busy)
+return redis.call('LSET', KEYS[1], -1, head)`, []string{journalKey}).Err())
+}
+
+func TestClusterEntryThatDiesUndeliveredWithItsWriterIsMadeUpFor(t *testing.T) {
+	t.Parallel()
+	d, g := fullDatabase(), testserver.Cluster(t)
+	dying := g.Owner(journalKey)
+	key, writer := awayFrom(g, dying, 1)[0], linked(t, g.URL(), d)
+	var readers []process
+	for range 4 { // each subscribes on a node of its choice
+		readers = append(readers, linked(t, g.URL(), d))
+		reads(t, readers[len(readers)-1].cache, key, "of "+key)
+	}
+	holdBackEntries(t, dying)
+	d.put(key, "v2")
+	must(t, writer.Invalidate(bg, key))
+	dying.Kill()
+	must(t, writer.Close())
+	_ = writer.store.Close() // it may have begun to repeat the write
+	for _, p := range readers {
+		comesToRead(t, p.cache, key, "v2")
+	}
+}
+
+// A partition fails a client's pipelines until it has healed.
+type partition struct{ healed atomic.Bool }
+
+func (*partition) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (*partition) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (p *partition) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		if p.healed.Load() {
+			return next(ctx, cmds)
+		}
+		for _, cmd := range cmds {
+			cmd.SetErr(io.EOF)
+		}
+		return io.EOF
+	}
+}
+
+func TestClusterJournalThatIsFirstReadLateHidesNoWrite(t *testing.T) {
+	t.Parallel()
+	d, g, fault := fullDatabase(), testserver.Cluster(t), new(partition)
+	shard := g.Owner(journalKey)
+	key, writer := awayFrom(g, shard, 1)[0], linked(t, g.URL(), d)
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: g.Addrs()[:2]})
+	t.Cleanup(func() { _ = client.Close() })
+	client.OnNewNode(func(node *redis.Client) {
+		if node.Options().Addr == shard.Addr() {
+			node.AddHook(fault)
+		}
+	})
+	store, err := levee.NewStore(client, brisk)
+	must(t, err)
+	t.Cleanup(func() { _ = store.Close() })
+	reader := newCache(t, d, store)
+	eventually(t, "it is linked", func() bool { s := store.Stats(); return s.Linked && s.ShardsDown == 1 })
+	reads(t, reader, key, "of "+key)
+
+	holdBackEntries(t, shard)
+	d.put(key, "v2")
+	must(t, writer.Invalidate(bg, key))
+	fault.healed.Store(true)
+	comesToRead(t, reader, key, "v2")
+}
+
+// An entryGate holds up the first append of an entry of one kind.
 type entryGate struct {
+	start           string // of the entry's text
 	once            sync.Once
 	reached, opened chan struct{}
+}
+
+func newEntryGate(start string) *entryGate {
+	return &entryGate{start: start, reached: make(chan struct{}), opened: make(chan struct{})}
 }
 
 func (*entryGate) DialHook(next redis.DialHook) redis.DialHook          { return next }
@@ -104,7 +186,7 @@ func (*entryGate) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return
 func (g *entryGate) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
 		for _, cmd := range cmds {
-			if slices.ContainsFunc(cmd.Args(), func(arg any) bool { text, _ := arg.([]byte); return strings.HasSuffix(string(text), " c 1:k\n") }) {
+			if slices.ContainsFunc(cmd.Args(), func(arg any) bool { text, _ := arg.([]byte); return strings.HasPrefix(string(text), g.start) }) {
 				g.once.Do(func() { close(g.reached); <-g.opened })
 			}
 		}
@@ -115,7 +197,7 @@ func (g *entryGate) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Pr
 func TestClusterLoadBetweenTheStepsOfAWriteDoesNotKeepAReplicasRow(t *testing.T) {
 	t.Parallel()
 	d, g := newDatabase("k", "old"), testserver.Cluster(t)
-	gate := &entryGate{reached: make(chan struct{}), opened: make(chan struct{})}
+	gate := newEntryGate("w ")
 	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: g.Addrs()})
 	client.OnNewNode(func(node *redis.Client) { node.AddHook(gate) })
 	writer, reader := onClient(t, d, client), instance(t, g.URL(), d, readsAReplica)

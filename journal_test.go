@@ -1,11 +1,14 @@
 package levee_test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/levee/levee"
 	"github.com/levee/levee/internal/testserver"
@@ -194,75 +197,6 @@ func follow(t *testing.T, replica, master *testserver.RedisServer) {
 	})
 }
 
-func TestFilterIsRebuiltAfterItsServerLosesWritesAndKeepsItsName(t *testing.T) {
-	failBack := func(t *testing.T, r *testserver.RedisServer) (lose func()) {
-		other := testserver.Redis(t, "--repl-diskless-sync-delay", "0")
-		follow(t, other, r)
-		must(t, other.Client().Do(bg, "replicaof", "no", "one").Err())
-		return func() {
-			follow(t, r, other)
-			must(t, r.Client().Do(bg, "replicaof", "no", "one").Err())
-		}
-	}
-	reload := func(t *testing.T, r *testserver.RedisServer) (lose func()) {
-		must(t, r.Client().Save(bg).Err())
-		return func() { must(t, r.Client().Do(bg, "debug", "reload", "nosave").Err()) }
-	}
-	for name, c := range map[string]struct {
-		fork      func(*testing.T, *testserver.RedisServer) func()
-		witnessed bool
-	}{"failback": {failBack, true}, "failback that no process sees": {failBack, false}, "reload": {reload, true}} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			d, r := newDatabase("k", "v"), testserver.Redis(t, "--repl-diskless-sync-delay", "0", "--enable-debug-command", "local")
-			reader := linked(t, r.URL(), d, filtered(d))
-			lose := c.fork(t, r)
-			writer := linked(t, r.URL(), d)
-			d.put("inserted", "v")
-			must(t, writer.Invalidate(bg, "inserted"))
-			writer.exit(t)
-			comesToRead(t, reader.cache, "inserted", "v")
-			if !c.witnessed {
-				reader.exit(t)
-			}
-
-			lose()
-			if c.witnessed {
-				reader.relinks(t, 1)
-				equal(t, "keys refused", refusals(t, reader.cache, "inserted"), 0)
-			}
-			reads(t, linked(t, r.URL(), d, filtered(d)).cache, "inserted", "v")
-		})
-	}
-}
-
-func TestShardBehindOneAddressThatLosesWritesGetsThemAgain(t *testing.T) {
-	g := testserver.Cluster(t)
-	for i, limits := range []testserver.Limits{{}, {NotInScripts: []string{"info"}}} {
-		d, keys := fullDatabase(), numbered(fmt.Sprint("run", i, "-"), 40)
-		url := testserver.Hosted(t, limits, g.Addrs()...).URL()
-		a, b := linked(t, url, d), linked(t, url, d)
-		for _, key := range keys {
-			reads(t, a.cache, key, "of "+key)
-		}
-		shard := g.Nodes()[1] // which has neither the journal nor the subscriptions
-		must(t, shard.Client().Save(bg).Err())
-		for _, key := range keys {
-			d.put(key, "v2")
-		}
-		must(t, a.Invalidate(bg, keys...))
-		shard.Restart()
-
-		a.relinks(t, 1)
-		for _, key := range keys {
-			comesToRead(t, a.cache, key, "v2")
-			comesToRead(t, b.cache, key, "v2")
-		}
-		a.exit(t)
-		b.exit(t)
-	}
-}
-
 func TestFullRedisStillCarriesWritesToAProcessThatMissedThem(t *testing.T) {
 	t.Parallel()
 	d, r := newDatabase("k", "v1"), testserver.Redis(t)
@@ -279,33 +213,88 @@ func TestFullRedisStillCarriesWritesToAProcessThatMissedThem(t *testing.T) {
 	comesToRead(t, b.cache, "k", "v3")
 }
 
-func TestWitnessesRepeatWhatRedisLosesAfterItsWriterHasExited(t *testing.T) {
+func TestJournalThatIsLostIsNoticedWithoutASubscription(t *testing.T) {
 	t.Parallel()
-	d, r := newDatabase("k", "v1", "kept", "v1"), testserver.Redis(t)
-	var witnesses []process
-	for range 4 {
-		witnesses = append(witnesses, linked(t, r.URL(), d))
-	}
-	reads(t, witnesses[0].cache, "kept", "v1")
-	for _, p := range witnesses {
-		reads(t, p.cache, "k", "v1")
-	}
-	must(t, r.Client().Save(bg).Err())
-	writer := linked(t, r.URL(), d)
+	d, r := newDatabase("k", "v1"), testserver.Redis(t)
+	proxy := testserver.Proxy(t, testserver.Hosted(t, testserver.Limits{Unknown: []string{"subscribe"}}, r.Addr()).Addr())
+	writer, reader := linked(t, r.URL(), d), newProcess(t, proxy.URL(), d)
+	eventually(t, "the reader has tried to subscribe", func() bool { return reader.WaitSynced(bg) != nil })
+	reads(t, reader.cache, "k", "v1")
+	proxy.Cut()
 	d.put("k", "v2")
 	must(t, writer.Invalidate(bg, "k"))
-	writer.exit(t)
-	for _, p := range witnesses {
-		comesToRead(t, p.cache, "k", "v2")
+	evict(t, r, journalKey)
+	proxy.Heal()
+	comesToRead(t, reader.cache, "k", "v2")
+}
+
+func TestCacheThatFirstReadsItsGenerationDuringInvalidateAllIsCleared(t *testing.T) {
+	t.Parallel()
+	d, r := newDatabase("k", "v1"), testserver.Redis(t)
+	gate, client := newEntryGate("g "), redis.NewClient(&redis.Options{Addr: r.Addr()})
+	client.AddHook(gate)
+	writer, proxy := onClient(t, d, client), testserver.Proxy(t, r.Addr())
+	p := linked(t, proxy.URL(), d, func(c *config) { c.Name = "other" })
+	proxy.Cut()
+	c := newCache(t, d, p.store)
+	reads(t, c, "k", "v1")
+
+	d.put("k", "v2")
+	written := make(chan error)
+	go func() { written <- writer.InvalidateAll(bg) }()
+	<-gate.reached
+	proxy.Heal()
+	synced(t, c)
+	close(gate.opened)
+	must(t, <-written)
+	comesToRead(t, c, "k", "v2")
+}
+
+func TestFullShardsWhoseScriptsMayNotCallTimeStillCarryWrites(t *testing.T) {
+	t.Parallel()
+	d, g := newDatabase("k", "v1"), testserver.Cluster(t)
+	url := testserver.Hosted(t, testserver.Limits{NotInScripts: []string{"time"}}, g.Addrs()...).URL()
+	a, b := linked(t, url, d), linked(t, url, d, filtered(d))
+	reads(t, b.cache, "k", "v1")
+	for _, node := range g.Nodes() {
+		must(t, node.Client().ConfigSet(bg, "maxmemory", "1").Err())
+	}
+	for _, key := range []string{"k", "inserted"} {
+		d.put(key, "v2")
+		must(t, a.Invalidate(bg, key))
+		comesToRead(t, b.cache, key, "v2")
+	}
+}
+
+func TestDeferredWritesToADeadShardBehindOneAddressAreAnnouncedOnce(t *testing.T) {
+	t.Parallel()
+	d, g := fullDatabase(), testserver.Cluster(t)
+	a, dead := linked(t, testserver.Hosted(t, testserver.Limits{}, g.Addrs()...).URL(), d), g.Nodes()[1]
+	key, other := keyOn(g, dead), keyOn(g, g.Nodes()[0])
+	dead.Kill()
+	wantErr(t, a.Invalidate(bg, key), levee.ErrDeferred)
+	entries := func() string {
+		return strings.Join(g.Owner(journalKey).Client().LRange(bg, journalKey, 0, -1).Val(), "")
 	}
 
-	r.Restart()
-	for _, p := range witnesses {
-		p.relinks(t, 1)
-	}
-	newcomer := linked(t, r.URL(), d)
-	reads(t, newcomer.cache, "k", "v2")
-	equal(t, "source", reads(t, newcomer.cache, "kept", "v1").Source, levee.FromRedis)
-	entries := strings.Join(r.Client().LRange(bg, journalKey, 0, -1).Val(), "")
-	equal(t, "repeats", strings.Count(entries, " c 1:k\n"), 1)
+	wantErr(t, a.store.Flush(within(t, time.Second)), context.DeadlineExceeded) // it is tried many times
+	must(t, a.Invalidate(bg, other))
+	equal(t, "entries of the deferred write", strings.Count(entries(), ":"+key+"\n"), 1)
+	dead.Restart()
+	must(t, a.store.Flush(within(t, time.Minute)))
+}
+
+// A stalled process of format 1 sends no heartbeat, and only its subscription shows that it is there.
+func TestFormat1SubscriberOnAnyShardBehindOneAddressIsTold(t *testing.T) {
+	t.Parallel()
+	g := testserver.Cluster(t)
+	a := linked(t, testserver.Hosted(t, testserver.Limits{}, g.Addrs()...).URL(), fullDatabase())
+	subscription := g.Nodes()[1].Client().Subscribe(bg, "levee:events:0")
+	t.Cleanup(func() { _ = subscription.Close() })
+	eventually(t, "it hears a write", func() bool {
+		must(t, a.Invalidate(bg, "k"))
+		received, _ := subscription.ReceiveTimeout(bg, 100*time.Millisecond) // nothing comes before the writer's next heartbeat
+		message, _ := received.(*redis.Message)
+		return message != nil && message.Payload == "1 w journal c k"
+	})
 }

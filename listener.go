@@ -11,7 +11,7 @@ type listener[K comparable, V any] struct{ c *Cache[K, V] }
 
 func (l listener[K, V]) Written(id string) {
 	c := l.c
-	l.Added(id) // first, so that no read finds the copy gone and the key refused
+	l.Added(id)                          // first, so that no read finds the copy gone and the key refused
 	if lag := c.policy.Lag; lag != nil { // reading the clock would be much of what the others pay for a key
 		lag.NoteWrite(id, clock.Now())
 	}

@@ -5,7 +5,8 @@
 --   held      how many of the last entries have yet to be published
 --   busy      until when the deliveries so far use up the server's time for them
 --   began     when the journal was made
---   confirms  " bucket=time" for each bucket of caches in which a load has asked for every entry
+--   confirms  " bucket=time" for each bucket of caches in which a load has asked for every entry,
+--             and " successor=time" once a process has said that it knew an earlier journal
 -- Times are this server's, in microseconds. Turning numbers into text and back is much of what
 -- a write costs, so the head's fields are texts, and the last two stay together as `rest`.
 local journal, events, header = KEYS[1], ARGV[1], ARGV[2]

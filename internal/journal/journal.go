@@ -50,6 +50,8 @@ type Follower interface {
 	Apply(Entry)
 	// Behind says that entries have not arrived, and a read would bring them.
 	Behind()
+	// Opened says that a journal has been read for the first time. Its entries up to then are passed over.
+	Opened()
 	// Lost says that entries may have been missed for good. wentBack is set if j's server
 	// has lost recent history, as opposed to old entries or the whole key.
 	Lost(j *Journal, wentBack bool)
@@ -79,8 +81,9 @@ type Journal struct {
 // A cursor is how far a process has applied every entry of a journal.
 type cursor struct {
 	position
-	began int64  // when the journal was made; 0 until it has been read
-	jumps uint64 // how often the cursor has been set to the journal's end
+	began     int64  // when the journal was made; 0 until it has been read
+	successor bool   // it is known to have replaced another
+	jumps     uint64 // how often the cursor has been set to the journal's end
 }
 
 // New returns the journals of a Store.

@@ -46,6 +46,7 @@ func (p *process) note(what ...string) {
 }
 
 func (p *process) Apply(e Entry)                  { p.note(e.Items...) }
+func (p *process) Opened()                        {}
 func (p *process) Behind()                        { p.note("behind") }
 func (p *process) Lost(_ *Journal, wentBack bool) { p.note(fmt.Sprint("lost, went back: ", wentBack)) }
 

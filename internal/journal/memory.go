@@ -30,20 +30,20 @@ func (m *memory) add(text string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.texts, m.bytes = append(m.texts, heardText{text, clock.Now()}), m.bytes+len(text)
-	for m.bytes > maxRemembered {
+	for m.bytes-len(m.texts[0].text) >= maxRemembered {
 		m.bytes -= len(m.texts[0].text)
 		m.texts[0], m.texts = heardText{}, m.texts[1:]
 	}
 }
 
-// Heard passes to visit the entries that this process has heard between the given times, as far
+// Heard passes to visit the entries that this process has heard since the given time, as far
 // as it remembers them. Each comes with its time on its server's clock, and some come twice.
-func (s *Set) Heard(since, until clock.Instant, visit func(Entry, clock.Stamp)) {
+func (s *Set) Heard(since clock.Instant, visit func(Entry, clock.Stamp)) {
 	s.memory.mu.Lock()
 	texts := slices.Clone(s.memory.texts)
 	s.memory.mu.Unlock()
 	for _, heard := range texts {
-		if since <= heard.at && heard.at < until {
+		if since <= heard.at {
 			for _, e := range parseEntries(heard.text) {
 				visit(e.Entry, clock.Stamp(e.stamp))
 			}

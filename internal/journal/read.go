@@ -32,23 +32,25 @@ func (j *Journal) at() cursor {
 }
 
 func (j *Journal) readCall(after int64, age time.Duration, bucket string) *pipe.Call {
-	return readScript.Call(j.key, j.names.Channel, j.header, after, age.Microseconds(), bucket)
+	return readScript.Call(j.key, j.names.Channel, j.header, after, age.Microseconds(), bucket, j.at().began)
 }
 
 // A page is the reply to a read.
 type page struct {
-	anchor  clock.Anchor // errs late, as the time of a write should
-	began   int64
-	end     position
-	text    string
-	entries []numbered
+	anchor    clock.Anchor // errs late, as the time of a write should
+	began     int64
+	successor bool // a process has known another journal in its place
+	end       position
+	text      string
+	entries   []numbered
 }
 
 func pageOf(call *pipe.Call) (page, error) {
-	reply, err := call.Reply(5)
+	reply, err := call.Reply(6)
 	return page{
 		anchor: clock.Anchor{Local: clock.Now(), Redis: clock.Stamp(reply.Int(0))},
-		began:  reply.Int(1), end: position{reply.Int(2), reply.Int(3)}, text: reply.Text(4), entries: parseEntries(reply.Text(4)),
+		began:  reply.Int(1), successor: reply.Int(5) == 1,
+		end: position{reply.Int(2), reply.Int(3)}, text: reply.Text(4), entries: parseEntries(reply.Text(4)),
 	}, err
 }
 
@@ -119,7 +121,7 @@ func (r Reading) apply() (page, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	switch {
-	case g.began == r.from.began && g.continues(r.from.position):
+	case g.began == r.from.began && g.successor == r.from.successor && g.continues(r.from.position):
 		if g.last().number > j.cursor.number {
 			j.memory.add(g.text)
 		}
@@ -127,11 +129,14 @@ func (r Reading) apply() (page, error) {
 		return g, nil
 	case j.cursor.jumps != r.from.jumps: // another read has come first
 	default:
-		j.cursor = cursor{position: g.end, began: g.began, jumps: r.from.jumps + 1}
-		if r.from.began != 0 {
-			trimmed := len(g.entries) == 0 && g.end.number > r.from.number
-			j.follower.Lost(j, g.began < r.from.began || g.began == r.from.began && !trimmed)
+		j.cursor = cursor{position: g.end, began: g.began, successor: g.successor, jumps: r.from.jumps + 1}
+		if r.from.began == 0 {
+			j.follower.Opened()
+			break
 		}
+		// A page that goes on where we were has only revealed the loss of an earlier journal.
+		trimmed := len(g.entries) == 0 && g.end.number > r.from.number
+		j.follower.Lost(j, g.began < r.from.began || g.began == r.from.began && !trimmed && !g.continues(r.from.position))
 	}
 	g.entries = nil
 	return g, nil
@@ -166,7 +171,8 @@ const madeTogether = 5 * time.Second
 
 // Recall passes the entries of the last span of time to visit, each with when it was made.
 // It returns the time up to which there may have been others, which is 0 if there were none.
-// dataBegan is when levee first used this Redis, before which nobody has written.
+// dataBegan is when levee first used this Redis, before which nobody has written, unless
+// it was emptied.
 func (j *Journal) Recall(span time.Duration, dataBegan clock.Stamp, visit func(Entry, clock.Instant)) (unknownUntil clock.Instant, _ error) {
 	first, err := pageOf(j.pipe.Do(j.readCall(fromAge, span, noBucket).Urgent()))
 	if err != nil {
@@ -180,7 +186,7 @@ func (j *Journal) Recall(span time.Duration, dataBegan clock.Stamp, visit func(E
 	if j != j.Main() {
 		dataBegan += clock.Stamp(madeTogether.Microseconds())
 	}
-	if before.number > 0 || clock.Stamp(first.began) > dataBegan {
+	if before.number > 0 || first.successor || clock.Stamp(first.began) > dataBegan {
 		unknownUntil = first.anchor.Instant(clock.Stamp(before.stamp))
 	}
 

@@ -1,6 +1,7 @@
--- Returns {now, began, the last number, the last stamp, a page of entries}, and makes a
--- delivery that is due. The page is empty if the entry that it would begin with is gone.
-local after, age, bucket = tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5]
+-- Returns {now, began, the last number, the last stamp, a page of entries, whether the journal has
+-- replaced another}, and makes a delivery that is due. The page is empty if the entry that it
+-- would begin with is gone. knownBegan is that of the journal that the caller last read, or 0.
+local after, age, bucket, knownBegan = tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5], ARGV[6]
 local AT_END, FROM_AGE = -1, -2
 local PAGE_BYTES, AT_ONCE = 256 * 1024, 32
 
@@ -14,7 +15,13 @@ end
 if bucket ~= '' then
   rest = string.gsub(rest, ' ' .. bucket .. '=%d+', '') .. ' ' .. bucket .. '=' .. int(now)
 end
-if nowBusy or bucket ~= '' then
+-- Once Redis has been emptied, only a process from before can tell new ones that there were writes.
+local began, successor = string.match(rest, '^%d+'), string.find(rest, ' successor=', 1, true)
+local reveals = not successor and knownBegan ~= '0' and knownBegan ~= began
+if reveals then
+  rest = rest .. ' successor=' .. int(now)
+end
+if nowBusy or reveals or bucket ~= '' then
   redis.call('LSET', journal, '-1', headText(number, stamp, size, held, busy, rest))
 end
 number = tonumber(number)
@@ -53,4 +60,4 @@ if after ~= AT_END and after < number then
     end
   end
 end
-return {now, tonumber(string.match(rest, '^%d+')), number, tonumber(stamp), table.concat(page)}
+return {now, tonumber(began), number, tonumber(stamp), table.concat(page), (successor or reveals) and 1 or 0}

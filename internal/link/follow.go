@@ -36,6 +36,13 @@ func (f follower) Apply(e journal.Entry) {
 
 func (f follower) Behind() { f.hurry() }
 
+func (f follower) Opened() {
+	if f.lossesPassedOn.Load() != 0 { // until then, nothing counts as heard
+		f.lose()
+		f.kick()
+	}
+}
+
 func (f follower) Lost(j *journal.Journal, wentBack bool) {
 	f.mu.Lock()
 	f.wentBack[j] = f.wentBack[j] || wentBack
@@ -90,6 +97,17 @@ func (l *Link) relink() {
 	l.broke = false
 	l.breaks.Add(1)
 	l.lossesTold.Store(losses)
+	l.lossesPassedOn.Store(losses)
+}
+
+// passOnLosses takes the place of relink in a round without a subscription, when the journals
+// are all that tells of writes. The listeners are told once more when there is one.
+func (l *Link) passOnLosses() {
+	if losses := l.losses.Load(); l.lossesPassedOn.Swap(losses) != losses {
+		for _, t := range l.allTopics() {
+			t.each(Listener.Missed)
+		}
+	}
 }
 
 // readJournals finishes a round's readings, and reports whether it has read every journal.
@@ -113,11 +131,13 @@ func (l *Link) readJournals(readings map[*journal.Journal]journal.Reading, sent 
 }
 
 // noteJournalInUse takes the first journal that answers, to which writes now go. If an earlier
-// one has failed, it may have held our last entries back, and nobody can read them there.
+// one has failed, it may have held the last entries back, and nobody can read them there.
+// We repeat our own, but another's writer may have exited.
 func (l *Link) noteJournalInUse(j *journal.Journal, readAt clock.Instant) {
 	if all := l.journals.All(); l.inUse != nil && slices.Index(all, j) > slices.Index(all, l.inUse) {
+		l.lose()
 		for _, t := range l.allTopics() {
-			t.repeat(l.inUseReadAt, func(string) bool { return true })
+			t.repeat(l.inUseReadAt)
 			t.announceAgain(l.inUseReadAt)
 		}
 	}

@@ -102,7 +102,8 @@ func (t *Topic) readGeneration(call *pipe.Call) (generation int64, news journal.
 }
 
 // adopt takes a generation, if it is higher than ours. One that was raised by InvalidateAll
-// clears the listeners. The first to be read is no news, unless it was announced.
+// clears the listeners. The first to be read is no news until it is announced, which
+// may come just after, when the listeners already hold copies from before it.
 // The lock makes anyone who sees the new number wait until they are cleared.
 func (t *Topic) adopt(generation int64, raised, announced bool) {
 	t.adopting.Lock()
@@ -110,9 +111,9 @@ func (t *Topic) adopt(generation int64, raised, announced bool) {
 	old := t.generation.Load()
 	t.generation.Store(max(old, generation)) // first, so that no flight begun after the clearing has the old one
 	switch {
-	case old == 0 && !(raised && announced):
-		t.clearedUpTo = generation
-	case raised && generation > t.clearedUpTo:
+	case old == 0 && (!raised || !announced):
+		t.firstGeneration = generation
+	case raised && generation > t.clearedUpTo && (announced || generation > t.firstGeneration):
 		t.clearedUpTo = generation
 		t.each(Listener.Cleared)
 	case generation > old && t.inDoubt():

@@ -29,8 +29,14 @@ type beat struct {
 	sent  clock.Instant
 	echo  string
 
+	own    probe
+	hidden map[*mark]probe // of the other shards behind the same address
+}
+
+// A probe is the calls of a heartbeat under one hash tag.
+type probe struct {
+	sent                clock.Instant
 	markCall, sinceCall *pipe.Call
-	hiddenCalls         map[*mark]*pipe.Call // of the other shards behind the same address
 }
 
 // micros is an instant as a mark stores it: Lua is exact only up to 2^53.
@@ -55,13 +61,20 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 	journalsRead, journalFailure := l.readJournals(readings, sent)
 	var repaired []*pipe.Shard
 	for _, b := range beats {
-		found, err := l.sightingOf(b)
+		found, err := l.sightingOf(b.own)
 		if err != nil {
 			b.shard.Trip(err)
 			failure = cmp.Or(failure, fmt.Errorf("%s: %w", b.shard.Addr(), err))
 			continue
 		}
 		answered = append(answered, b)
+		if found.server.runID == "" && b.mark.acked == 0 {
+			l.log.Warn("levee: redis does not give its run_id, so a restart from a snapshot may go unnoticed; allow this user INFO", "addr", b.shard.Addr())
+		}
+		if b.mark.tag == 0 {
+			l.dataBegan = found.beganStamp
+		}
+		found.wentBack = l.takeWentBack(b.shard)
 		if l.repair(b, b.mark, found) {
 			repaired = append(repaired, b.shard)
 		}
@@ -101,16 +114,19 @@ func (l *Link) sendBeat(shard *pipe.Shard, m *mark, sent clock.Instant, readings
 	if !shard.Up() {
 		events = l.names.Channel
 	}
-	markCall := func(m *mark, echo, events string) *pipe.Call {
-		return beatScript.Call(l.names.Mark(m.tag), micros(m.acked), micros(sent), m.server.String(), l.names.Echo(), echo, events)
+	probeOf := func(m *mark, echo, events string) probe {
+		p := probe{
+			sent:      sent,
+			markCall:  beatScript.Call(l.names.Mark(m.tag), micros(m.acked), micros(sent), m.server.String(), l.names.Echo(), echo, events),
+			sinceCall: sinceScript.Call(l.names.Since(m.tag), m.server.runID, l.names.Channel),
+		}
+		calls = append(calls, p.markCall, p.sinceCall)
+		return p
 	}
-	b := beat{shard: shard, mark: m, sent: sent, echo: fmt.Sprint(m.tag, " ", sent), hiddenCalls: make(map[*mark]*pipe.Call)}
-	b.markCall = markCall(m, b.echo, events)
-	b.sinceCall = sinceScript.Call(l.names.Since(m.tag), m.server.runID, l.names.Channel)
-	calls = append(calls, b.markCall, b.sinceCall)
+	b := beat{shard: shard, mark: m, sent: sent, echo: fmt.Sprint(m.tag, " ", sent), hidden: make(map[*mark]probe)}
+	b.own = probeOf(m, b.echo, events)
 	for _, hidden := range l.hidden {
-		b.hiddenCalls[hidden] = markCall(hidden, "", "")
-		calls = append(calls, b.hiddenCalls[hidden])
+		b.hidden[hidden] = probeOf(hidden, "", "")
 	}
 	shard.Probe(calls...)
 	return b
@@ -118,44 +134,38 @@ func (l *Link) sendBeat(shard *pipe.Shard, m *mark, sent clock.Instant, readings
 
 // A sighting is what a heartbeat found on a shard.
 type sighting struct {
-	mark     clock.Instant
-	server   server
-	began    clock.Instant // it has nothing of levee's from before this; 0 if it may have
-	wentBack bool          // a journal on it has lost its latest entries
+	mark       clock.Instant
+	server     server
+	beganStamp clock.Stamp   // when levee first used its data set
+	began      clock.Instant // it has nothing of levee's from before this; 0 if it may have
+	wentBack   bool          // a journal on it has lost its latest entries
 }
 
-func markSighting(call *pipe.Call) (sighting, error) {
-	reply, err := call.Reply(4)
+// sightingOf waits for the replies to a probe, and notes any sign of a process of format 1.
+func (l *Link) sightingOf(p probe) (sighting, error) {
+	reply, err := p.markCall.Reply(4)
 	if err == nil && reply.Int(1) == 0 {
 		err = errNoChannel
 	}
-	return sighting{mark: clock.Instant(reply.Int(0)) * clock.Instant(time.Microsecond), server: server{reply.Text(2), reply.Text(3)}}, err
-}
-
-// sightingOf waits for the replies to a beat, and notes what they say of the whole fleet.
-func (l *Link) sightingOf(b beat) (sighting, error) {
-	found, err := markSighting(b.markCall)
-	since, sinceErr := b.sinceCall.Reply(4)
+	since, sinceErr := p.sinceCall.Reply(4)
 	if err := cmp.Or(err, sinceErr); err != nil {
-		return found, err
+		return sighting{}, err
 	}
-	if found.server.runID == "" && b.mark.acked == 0 {
-		l.log.Warn("levee: redis does not give its run_id, so a restart from a snapshot may go unnoticed; allow this user INFO", "addr", b.shard.Addr())
+	now, first, began := since.Int(0), since.Text(1), since.Int(2)
+	found := sighting{
+		mark:   clock.Instant(reply.Int(0)) * clock.Instant(time.Microsecond),
+		server: server{reply.Text(2), reply.Text(3)}, beganStamp: clock.Stamp(began),
 	}
 
-	// If levee's data began on this very server, it holds nothing from before then.
-	now, first, began := since.Int(0), since.Text(1), since.Int(2)
-	if first != "" && first == found.server.runID {
-		found.began = b.sent.Add(-time.Duration(max(now-began, 0)) * time.Microsecond)
-	}
-	if b.mark.tag == 0 {
-		l.dataBegan = clock.Stamp(began)
+	// If levee's data began on this very server, it holds nothing from before then. An older
+	// mark shows that it only looks so, because the key that says when was evicted.
+	if at := p.sent.Add(-time.Duration(max(now-began, 0)) * time.Microsecond); first != "" && first == found.server.runID && (found.mark == 0 || found.mark >= at) {
+		found.began = at
 	}
 	if age := since.Int(3); age >= 0 {
 		l.format1At = max(l.format1At, clock.Now().Add(-time.Duration(age)*time.Millisecond))
 	}
-	l.journals.SetFormat1(l.format1Since(b.sent))
-	found.wentBack = l.takeWentBack(b.shard)
+	l.journals.SetFormat1(l.format1Since(p.sent))
 	return found, nil
 }
 

@@ -66,7 +66,7 @@ func (l *Link) survey() {
 	shard.SetMerging(one)
 	if wasOne := l.writer.OneKeyspace.Swap(one); wasOne && !one {
 		for _, t := range l.allTopics() {
-			t.repeatOn(shard, l.surveyedAt, 0) // they may have emptied records on the wrong shard
+			t.repeat(l.surveyedAt) // they may have emptied records on the wrong shard
 		}
 	}
 	if one {

@@ -60,6 +60,8 @@ type Link struct {
 	// losses counts the times that writes may have been missed for good, and lossesTold those
 	// that the listeners know of. The time before the first link counts as one.
 	losses, lossesTold atomic.Uint64
+	// lossesPassedOn is like lossesTold, but also counts what was told without a subscription.
+	lossesPassedOn atomic.Uint64
 
 	// Only run's goroutine uses these.
 	sub        *subscription
@@ -174,7 +176,7 @@ func (l *Link) sync() error {
 		}
 		l.survey()
 		if err := l.subscribe(beats); err != nil {
-			return err
+			return l.endUnheard(err)
 		}
 	}
 
@@ -185,7 +187,7 @@ func (l *Link) sync() error {
 	}
 	if err := l.sub.hear(l.ctx, beats, l.patience()); err != nil {
 		l.unsubscribe()
-		return err
+		return l.endUnheard(err)
 	}
 	for _, b := range beats {
 		b.noteHeard()
@@ -197,6 +199,13 @@ func (l *Link) sync() error {
 	l.survey()
 	l.announceGenerations()
 	return cmp.Or(err, l.recall(), l.pipe.Unowned())
+}
+
+// endUnheard ends a round in which Redis answered, but the subscription failed with err.
+func (l *Link) endUnheard(err error) error {
+	l.passOnLosses()
+	l.announceGenerations()
+	return cmp.Or(err, l.recall())
 }
 
 // patience is how long the subscription may lag before it counts as broken.

@@ -3,6 +3,7 @@ package link
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/pending"
@@ -49,10 +50,12 @@ func (l *Link) repair(b beat, m *mark, found sighting) bool {
 		// other may have gone to a new master while writes were still going to the old one.
 		since := min(found.mark, m.heard)
 		for _, t := range l.allTopics() {
-			t.repeatOn(b.shard, since, found.began)
+			// The shard holds no value from before levee's data began on it, so it has no need
+			// of an earlier write. Only a load within ReplicaLag must still learn of one.
+			t.repeat(max(since, found.began.Add(-time.Duration(t.lag.Load()))))
 		}
 		if lost || replaced {
-			l.repeatHeard(b, m.tag, max(since, found.began))
+			l.repeatHeard(b.shard, m.tag, max(since, found.began))
 		}
 	}
 	if lost && !replaced { // a filter itself shows that it is another server's
@@ -79,11 +82,12 @@ func (l *Link) repair(b beat, m *mark, found sighting) bool {
 // repairHidden is repair for the shards behind a beat's address. One that fails does not
 // take the address down, as the others' keys still work.
 func (l *Link) repairHidden(b beat) (failure error) {
-	for m, call := range b.hiddenCalls {
-		if found, err := markSighting(call); err != nil {
+	for m, p := range b.hidden {
+		if found, err := l.sightingOf(p); err != nil {
 			m.serverMayHaveChanged = true
 			failure = cmp.Or(failure, fmt.Errorf("%s, the shard of %s: %w", b.shard.Addr(), l.names.Mark(m.tag), err))
 		} else {
+			found.began = 0 // its tag may have come into use long after the shard did
 			l.repair(b, m, found)
 		}
 	}
@@ -93,8 +97,8 @@ func (l *Link) repairHidden(b beat) (failure error) {
 // noteHeard takes a beat whose echo has arrived.
 func (b beat) noteHeard() {
 	b.mark.heard = b.sent
-	for m, call := range b.hiddenCalls {
-		if call.Err() == nil {
+	for m, p := range b.hidden {
+		if p.markCall.Err() == nil {
 			m.heard = b.sent
 		}
 	}

@@ -7,31 +7,18 @@ import (
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/journal"
 	"github.com/levee/levee/internal/pending"
-	"github.com/levee/levee/internal/pipe"
-	"github.com/levee/levee/internal/remote"
+	"github.com/levee/levee/internal/write"
 )
 
 // sendFor is how long one cache's backlog is sent before the others get their turn.
 const sendFor = 500 * time.Millisecond
 
-// repeatOn defers again the writes to shard that were acknowledged after since.
+// repeat defers again the writes that were acknowledged after since.
 //
-// began is when levee's data on the shard began. The shard cannot hold a value from
-// before then, so it has no need of an earlier write, with one exception: later loads
-// must still learn of a write less than ReplicaLag earlier.
-func (t *Topic) repeatOn(shard *pipe.Shard, since, began clock.Instant) {
-	t.repeat(max(since, began.Add(-time.Duration(t.lag.Load()))), t.concerns(shard))
-}
-
-// concerns returns a function that reports whether a write of a key changes anything on shard.
-func (t *Topic) concerns(shard *pipe.Shard) func(id string) bool {
-	all := t.holdsFilter(shard) || t.link.journals.Main().Shard() == shard
-	return func(id string) bool { return all || t.link.pipe.Shard(t.names.Record(id)) == shard }
-}
-
-// repeat defers again the writes that were acknowledged after since, if their keys pass.
-func (t *Topic) repeat(since clock.Instant, pass func(id string) bool) {
-	ids, complete := t.pending.Repeat(since, pass)
+// It takes those of every shard, whichever has lost some. A write also goes to a filter and a
+// journal, and while a slot migrates, its records are not all on the shard that owns it.
+func (t *Topic) repeat(since clock.Instant) {
+	ids, complete := t.pending.Repeat(since)
 	if !complete {
 		t.link.log.Warn("levee: redis may have lost more writes than this process remembers; invalidating the whole cache",
 			"cache", t.names.Name)
@@ -60,19 +47,29 @@ func (l *Link) resend() {
 			return
 		}
 		for l.Deferred() > 0 && l.ctx.Err() == nil {
-			progress := false
+			began, progress := clock.Now(), false
 			for _, t := range l.allTopics() {
 				progress = t.pending.Len() > 0 && t.sendDeferred() || progress
 			}
 			l.wakeWaiters()
 			if !progress {
-				select {
-				case <-time.After(retryEvery):
-				case <-l.nextChange():
-				case <-l.ctx.Done():
-				}
+				l.rest(clock.Now().Sub(began))
 			}
 		}
+	}
+}
+
+// rest waits after a try at the deferred writes that took the given time, and in which none arrived.
+func (l *Link) rest(took time.Duration) {
+	pause, change := retryEvery, l.nextChange()
+	if l.pipe.AllUp() && 4*took > retryEvery {
+		// A dead shard behind a proxy fails its calls one by one, and they must not crowd out the others.
+		pause, change = min(4*took, beatEvery), nil
+	}
+	select {
+	case <-time.After(pause):
+	case <-change:
+	case <-l.ctx.Done():
 	}
 }
 
@@ -91,10 +88,10 @@ func (t *Topic) sendDeferred() (progress bool) {
 
 	for chunk := range slices.Chunk(writes, writesAtOnce) {
 		ids := make([]string, len(chunk))
-		for i, write := range chunk {
-			ids[i] = write.ID
+		for i, w := range chunk {
+			ids[i] = w.ID
 		}
-		for i, o := range t.send(ctx, ids, remote.Remains{}) {
+		for i, o := range t.send(ctx, write.Request{IDs: ids, Deferred: true}) {
 			if o.Err == nil {
 				t.pending.Sent(chunk[i])
 				progress = true

@@ -57,14 +57,15 @@ type Topic struct {
 	// Each listener with ReplicaLag wants to be told of earlier writes; see lag.go.
 	recallsWanted, recallsMade atomic.Uint64
 
-	adopting    sync.Mutex
-	clearedUpTo int64 // the listeners hold nothing from before this generation; adopting guards it
-	generation  atomic.Int64
-	raisedAt    atomic.Int64  // when the fleet last raised it
-	raisedStamp atomic.Int64  // the same, on the server's clock
-	lastRaise   atomic.Int64  // when this process last did
-	lossesSeen  atomic.Uint64 // the link's losses when it was last read
-	inUse       atomic.Bool   // Redis has been asked for a record since then
+	adopting        sync.Mutex
+	clearedUpTo     int64 // the listeners hold nothing from before this generation; adopting guards it
+	firstGeneration int64 // the first that was known; adopting guards it too
+	generation      atomic.Int64
+	raisedAt        atomic.Int64  // when the fleet last raised it
+	raisedStamp     atomic.Int64  // the same, on the server's clock
+	lastRaise       atomic.Int64  // when this process last did
+	lossesSeen      atomic.Uint64 // the link's losses when it was last read
+	inUse           atomic.Bool   // Redis has been asked for a record since then
 
 	// Only the link's rounds use these.
 	lookedAt    clock.Instant

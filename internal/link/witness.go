@@ -26,12 +26,12 @@ type testimony struct {
 	claim       *pipe.Call
 }
 
-// repeatHeard defers the others' writes to a beat's shard that this process has heard since the
-// given time, and before the beat. Every process has heard much the same, so it first claims them
-// under a tag of the shard, and leaves those of a cache to another process that has claimed as much.
-func (l *Link) repeatHeard(b beat, tag int, since clock.Instant) {
-	shard, heard := b.shard, make(map[*Topic]*testimony)
-	l.journals.Heard(since.Add(-pending.RepeatMargin), b.sent, func(e journal.Entry, at clock.Stamp) {
+// repeatHeard defers the others' writes that this process has heard since the given time, as
+// a shard may have lost them. Every process has heard much the same, so it first claims them under
+// a tag of that shard, and leaves those of a cache to another process that has claimed as much.
+func (l *Link) repeatHeard(shard *pipe.Shard, tag int, since clock.Instant) {
+	heard := make(map[*Topic]*testimony)
+	l.journals.Heard(since.Add(-pending.RepeatMargin), func(e journal.Entry, at clock.Stamp) {
 		t := l.topic(e.Cache)
 		if t == nil || e.Kind != journal.Written || e.Sender == l.names.Process {
 			return
@@ -39,12 +39,10 @@ func (l *Link) repeatHeard(b beat, tag int, since clock.Instant) {
 		if heard[t] == nil {
 			heard[t] = &testimony{ids: make(map[string]struct{}), first: at}
 		}
-		w, concerns := heard[t], t.concerns(shard)
+		w := heard[t]
 		w.first, w.last = min(w.first, at), max(w.last, at)
 		for _, id := range e.Items {
-			if concerns(id) {
-				w.ids[id] = struct{}{}
-			}
+			w.ids[id] = struct{}{}
 		}
 	})
 

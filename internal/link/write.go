@@ -56,7 +56,7 @@ func (t *Topic) WriteAndLease(ctx context.Context, id, holder string, leaseTTL t
 // the old value from Redis again.
 func (t *Topic) write(ctx context.Context, ids []string, leave remote.Remains) (_ []write.Outcome, failure error) {
 	t.awaitReady(ctx)
-	outcomes := t.send(ctx, ids, leave)
+	outcomes := t.send(ctx, write.Request{IDs: ids, Leave: leave})
 	for i, o := range outcomes {
 		if o.Err != nil {
 			t.Defer(ids[i])
@@ -72,12 +72,12 @@ func (t *Topic) write(ctx context.Context, ids []string, leave remote.Remains) (
 //
 // Each write also goes to the filter, whether or not this process has one: a
 // service that only writes need not know that its readers do.
-func (t *Topic) send(ctx context.Context, ids []string, leave remote.Remains) []write.Outcome {
+func (t *Topic) send(ctx context.Context, r write.Request) []write.Outcome {
 	t.lastWrite.Store(int64(clock.Now()))
 	repairs := t.pending.Repairs()
-	leave.Lag = time.Duration(t.lag.Load())
-	outcomes := t.link.writer.Write(ctx, write.Request{Names: t.names, IDs: ids, Leave: leave})
-	for i, id := range ids {
+	r.Names, r.Leave.Lag = t.names, time.Duration(t.lag.Load())
+	outcomes := t.link.writer.Write(ctx, r)
+	for i, id := range r.IDs {
 		o := &outcomes[i]
 		if o.FilterErr == nil {
 			t.noteFilter(o.HasFilter)

@@ -3,6 +3,7 @@ package needs
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -132,6 +133,12 @@ func (s Subject) explainFailure(err error) *Problem {
 		p.Cause, p.Remedy = "redis is full, and stores no value", FullRemedy
 	case strings.Contains(p.Reply, "READONLY"):
 		p.Cause, p.Remedy = "this server is a replica", "give the master's address, or use redis+sentinel://"
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		p.Cause, p.Remedy = "the server's certificate is from an unknown authority", "add tls_ca_file=PATH to the URL"
+	case errors.As(err, new(x509.HostnameError)):
+		p.Cause, p.Remedy = "the server's certificate is for another name", "use that name as the host, or add tls_server_name=NAME to the URL"
+	case strings.Contains(err.Error(), "tls: certificate required"): // crypto/tls has no type for this
+		p.Cause, p.Remedy = "the server wants a client certificate", "add tls_cert_file=PATH and tls_key_file=PATH to the URL"
 	case replied:
 		p.Cause, p.Remedy = "redis cannot serve levee now", "try again, and look at the server's log if it stays so"
 	default:

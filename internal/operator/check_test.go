@@ -87,3 +87,8 @@ func TestCheckOfACluster(t *testing.T) {
 	odd.Kill()
 	checks(t, hidden.URL(), 1, "the shard is unavailable")
 }
+
+func TestCheckNamesTheParameterForAPrivateAuthority(t *testing.T) {
+	r, _ := testserver.RedisTLS(t)
+	checks(t, r.URL(), 1, "unknown authority", "tls_ca_file=PATH")
+}

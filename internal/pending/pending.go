@@ -172,9 +172,9 @@ func (w *Writes) Remember(id string, repairsWhenSent uint64) {
 	}
 }
 
-// Repeat defers again the writes since a time whose keys pass, and returns those keys.
+// Repeat defers again the writes since a time, and returns their keys.
 // If some have been forgotten, it defers a write of the whole cache and reports false.
-func (w *Writes) Repeat(since clock.Instant, pass func(id string) bool) (ids []string, complete bool) {
+func (w *Writes) Repeat(since clock.Instant) (ids []string, complete bool) {
 	w.mu.Lock()
 	defer w.unlock()
 	w.repairs++
@@ -184,7 +184,7 @@ func (w *Writes) Repeat(since clock.Instant, pass func(id string) bool) (ids []s
 		return nil, false
 	}
 	for _, write := range w.history {
-		if write.at >= since && pass(write.id) {
+		if write.at >= since {
 			ids = append(ids, write.id)
 		}
 	}

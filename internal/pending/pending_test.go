@@ -49,9 +49,8 @@ func TestRepeatFindsTheWritesThatMayBeLost(t *testing.T) {
 			time.Sleep(RepeatMargin)
 			w.Remember(id, w.Repairs())
 		}
-		w.Remember("on another shard", w.Repairs())
 		onItsWay := w.Repairs()
-		ids, complete := w.Repeat(clock.Now(), func(id string) bool { return id != "on another shard" })
+		ids, complete := w.Repeat(clock.Now())
 		if !complete || !slices.Equal(ids, []string{"within the margin", "lost"}) {
 			t.Errorf("got %q, complete: %v", ids, complete)
 		}
@@ -67,7 +66,7 @@ func TestRepeatOfForgottenWritesDefersTheWholeCache(t *testing.T) {
 	for i := range MaxRemembered + 1 {
 		w.Remember(strconv.Itoa(i), 0)
 	}
-	if _, complete := w.Repeat(since, every); complete || !w.Has("any key") {
+	if _, complete := w.Repeat(since); complete || !w.Has("any key") {
 		t.Error("want a write of the whole cache")
 	}
 }
@@ -79,10 +78,10 @@ func TestForgottenWriteWithinTheMarginDefersTheWholeCache(t *testing.T) {
 			w.Remember(strconv.Itoa(i), 0)
 		}
 		time.Sleep(RepeatMargin + time.Nanosecond)
-		if _, complete := w.Repeat(clock.Now(), every); !complete {
+		if _, complete := w.Repeat(clock.Now()); !complete {
 			t.Error("a write from before the margin has counted")
 		}
-		if _, complete := w.Repeat(clock.Now()-1, every); complete {
+		if _, complete := w.Repeat(clock.Now() - 1); complete {
 			t.Error("a forgotten write within the margin is not repeated")
 		}
 	})

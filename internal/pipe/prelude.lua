@@ -10,10 +10,11 @@ end
 local function timeByExpiry(key)
   local FAR = 8000000000000
   local expiry = redis.call('PEXPIRETIME', key)
+  if expiry < 0 then
+    redis.call('PEXPIREAT', key, int(FAR)) -- a full server allows a SET after this
+  end
   if expiry == -2 then
     redis.call('SET', key, '', 'PXAT', int(FAR))
-  elseif expiry == -1 then
-    redis.call('PEXPIREAT', key, int(FAR))
   end
   local now = (expiry < 0 and FAR or expiry) - redis.call('PTTL', key)
   if expiry == -2 then

@@ -25,7 +25,12 @@ type tlsParameters map[string]string
 
 // takeTLSParameters removes them from the URL, as go-redis would refuse them.
 func takeTLSParameters(u *url.URL) (tlsParameters, error) {
-	query, taken := u.Query(), make(tlsParameters)
+	// go-redis passes over a parameter that it cannot parse. For one of these, that would weaken TLS.
+	query, err := url.ParseQuery(u.RawQuery)
+	if err != nil && strings.Contains(u.RawQuery, "tls_") {
+		return nil, fmt.Errorf("%w; join parameters with &, and write %% as %%25 and ; as %%3B", err)
+	}
+	taken := make(tlsParameters)
 	for _, name := range []string{caFile, certFile, keyFile, serverName} {
 		switch values := query[name]; {
 		case values == nil:

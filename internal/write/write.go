@@ -51,6 +51,9 @@ type Request struct {
 	Names wire.Cache
 	IDs   []string
 	Leave remote.Remains
+	// Deferred says that the write is being tried again, as it may be many times. A key is then
+	// announced only if its record has been emptied.
+	Deferred bool
 }
 
 // An Outcome is what became of the write of one key.
@@ -138,17 +141,26 @@ func (w *Writer) inTwoSteps(ctx context.Context, r Request) (outcomes []Outcome,
 	for i, ids := range chunks {
 		var o Outcome
 		o.HasFilter, o.FilterErr = adds[i].Wait(ctx)
-		for range ids {
+		announced := make([]string, 0, len(ids))
+		for _, id := range ids {
 			call := records[len(outcomes)]
 			if o.Err = await(ctx, call); o.Err == nil {
 				o.Anchor = call.Anchor()
 			}
+			if o.Err == nil || !r.Deferred {
+				announced = append(announced, id)
+			}
 			outcomes = append(outcomes, o)
 		}
-		appends[i] = w.Journals.Append(r.entry(ids))
+		if len(announced) > 0 {
+			appends[i] = w.Journals.Append(r.entry(announced))
+		}
 	}
 
 	for i, ids := range chunks {
+		if appends[i] == nil {
+			continue
+		}
 		receipt, err := appends[i].Wait(ctx)
 		overlapped = overlapped || err == nil && receipt.SinceConfirm(r.Names.Name) <= clock.Now().Sub(began)+clockStep
 		for k := range ids {
