@@ -22,7 +22,7 @@ func (t *Topic) noteFilter(found bool) {
 // findFilters asks after the filter of each of the topics that is not known to have one.
 // With one server that is no use, as both halves of a write fail together.
 func (l *Link) findFilters(topics []*Topic) {
-	if shards, _ := l.pipe.Shards(); len(shards) < 2 {
+	if shards, _ := l.pipe.Shards(); len(shards)+len(l.hidden) < 2 {
 		return
 	}
 	calls := make(map[*Topic]*pipe.Call)
