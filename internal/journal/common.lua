@@ -13,9 +13,9 @@ local journal, events, header = KEYS[1], ARGV[1], ARGV[2]
 local JOURNAL_SECONDS = '2592000'
 
 -- A delivery costs the server about 10 µs for each subscriber, however many entries it
--- has. Pausing for six times that keeps deliveries to a sixth of the server's time, in
+-- has. Pausing for four times that keeps deliveries to a quarter of the server's time, in
 -- a fleet of any size. A few may follow each other at once, so a lone write never waits.
-local PAUSE_PER_SUBSCRIBER, MAX_PAUSE, BURST = 60, 250000, 25000
+local PAUSE_PER_SUBSCRIBER, MAX_PAUSE, BURST = 40, 250000, 25000
 
 local function headText(number, stamp, bytes, held, busy, rest)
   return '3 ' .. number .. ' ' .. stamp .. ' ' .. bytes .. ' ' .. held .. ' ' .. busy .. ' ' .. rest
