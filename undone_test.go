@@ -87,6 +87,9 @@ func TestShardBehindOneAddressThatLosesWritesGetsThemAgain(t *testing.T) {
 			comesToRead(t, a.cache, key, "v2")
 			comesToRead(t, b.cache, key, "v2")
 		}
+		if limits.NotInScripts == nil { // without INFO, the restart may look like any other break
+			equal(t, "warnings", a.log.count("replaced or has lost data"), 1)
+		}
 		a.exit(t)
 		b.exit(t)
 	}

@@ -46,7 +46,8 @@ type Link struct {
 	writer   write.Writer
 	vetting  *vetting
 	log      *slog.Logger
-	logLoss  rate.Sometimes
+
+	logLoss, logWentBack rate.Sometimes
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -89,17 +90,18 @@ type Link struct {
 func New(p *pipe.Pipe, names wire.Names, log *slog.Logger) *Link {
 	l := &Link{
 		pipe: p, names: names, log: log,
-		vetting:  newVetting(),
-		logLoss:  rate.Sometimes{Interval: time.Minute},
-		kicks:    make(chan struct{}, 1),
-		resends:  make(chan struct{}, 1),
-		tried:    make(chan struct{}),
-		marks:    make(map[int]*mark),
-		topics:   make(map[string]*Topic),
-		watchers: make(map[*watcher]struct{}),
-		wentBack: make(map[*journal.Journal]bool),
-		problem:  errStarting,
-		changed:  make(chan struct{}),
+		vetting:     newVetting(),
+		logLoss:     rate.Sometimes{Interval: time.Minute},
+		logWentBack: rate.Sometimes{Interval: time.Minute},
+		kicks:       make(chan struct{}, 1),
+		resends:     make(chan struct{}, 1),
+		tried:       make(chan struct{}),
+		marks:       make(map[int]*mark),
+		topics:      make(map[string]*Topic),
+		watchers:    make(map[*watcher]struct{}),
+		wentBack:    make(map[*journal.Journal]bool),
+		problem:     errStarting,
+		changed:     make(chan struct{}),
 	}
 	l.journals = journal.New(p, names, follower{l})
 	l.writer = write.Writer{Pipe: p, Journals: l.journals}

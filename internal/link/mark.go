@@ -40,6 +40,11 @@ func (l *Link) repair(b beat, m *mark, found sighting) bool {
 	if m.server = found.server; replaced {
 		m.replaced = b.sent
 	}
+	if lost || replaced {
+		l.logWentBack.Do(func() {
+			l.log.Warn("levee: redis has been replaced or has lost data; recent writes are repeated", "addr", b.shard.Addr())
+		})
+	}
 	broke := lost || replaced || m.serverMayHaveChanged || !b.shard.Up()
 
 	// A break alone loses no write, and a needless repeat costs the fleet its copies.
