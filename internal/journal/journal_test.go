@@ -207,7 +207,7 @@ func TestDeliveriesToALargeFleetArePacedAndTheLastIsNotLeftBehind(t *testing.T) 
 	t.Parallel()
 	r := testserver.Redis(t)
 	p := start(t, r)
-	const subscribers, pause, burst = 200, 12 * time.Millisecond, 4
+	const subscribers, pause, burst = 200, 8 * time.Millisecond, 5
 	var next func() string
 	for range subscribers {
 		next = subscribe(t, r, p.names.JournalChannel())
