@@ -25,6 +25,32 @@ func BenchmarkLocalHit(b *testing.B) {
 	}
 }
 
+// BenchmarkTaggedLocalHit reads 10,000 keys with two tags each, or with none, while 200 other
+// tags a second are invalidated. The two caches take turns, as the machine's speed drifts.
+func BenchmarkTaggedLocalHit(b *testing.B) {
+	keys, d := numbered("k", 10_000), fullDatabase()
+	caches := [2]*cache{newCache(b, d, nil), newCache(b, d, nil, tagged)}
+	var took [2]time.Duration
+	for _, c := range caches {
+		must(b, c.Warm(bg, keys...))
+	}
+	began, invalidated := time.Now(), 0
+	for b.Loop() {
+		for i, c := range caches {
+			for ; invalidated < int(200*time.Since(began).Seconds()); invalidated++ {
+				must(b, caches[1].InvalidateTags(bg, strconv.Itoa(invalidated)))
+			}
+			turn := time.Now()
+			for _, key := range keys {
+				_, _ = c.Get(bg, key)
+			}
+			took[i] += time.Since(turn)
+		}
+	}
+	b.ReportMetric(float64(took[0].Nanoseconds())/float64(b.N*len(keys)), "ns/untagged")
+	b.ReportMetric(float64(took[1])/float64(took[0]), "tagged/untagged")
+}
+
 func liveHeap() int64 {
 	runtime.GC()
 	runtime.GC() // a pool keeps its content through one

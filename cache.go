@@ -19,6 +19,7 @@ import (
 	"github.com/levee/levee/internal/miss"
 	"github.com/levee/levee/internal/pins"
 	"github.com/levee/levee/internal/remote"
+	"github.com/levee/levee/internal/tags"
 	"github.com/levee/levee/internal/wire"
 )
 
@@ -32,6 +33,8 @@ type Cache[K comparable, V any] struct {
 	misses  *miss.Resolver[K, V]
 	remote  *remote.Tier[V]
 	topic   topic
+	tags    tags.Source
+	writer  *Writer[K]
 	origin  *Origin
 	hot     *hotkeys.Sketch[K]
 	pins    *pins.Schedule[K]
@@ -99,7 +102,7 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 	c.wireMisses()
 
 	c.workers.Go(c.watchHotKeys)
-	c.workers.Go(func() { c.pins.Run(c.ctx) })
+	c.workers.Go(c.keepPins)
 	c.workers.Go(func() { c.local.Sweep(c.ctx) })
 	if c.filter != nil {
 		c.workers.Go(c.keepFilter)
@@ -117,7 +120,7 @@ const spareFlights = 1 << 16
 func (c *Cache[K, V]) wireLocal() {
 	cfg, limits := &c.cfg, &c.origin.cfg
 	rules := freshness.Config[K, V]{
-		TTL: cfg.TTL, TTLFunc: cfg.TTLFunc, NotFoundTTL: cfg.NotFoundTTL, Jitter: cfg.Jitter, RefreshAhead: cfg.RefreshAhead,
+		TTL: cfg.TTL, TTLFunc: cfg.TTLFunc, Weigh: cfg.Weigh, NotFoundTTL: cfg.NotFoundTTL, Jitter: cfg.Jitter, RefreshAhead: cfg.RefreshAhead,
 		StaleWhileRevalidate: cfg.StaleWhileRevalidate, StaleIfError: cfg.StaleIfError,
 		SlideUpTo: cfg.SlideUpTo, ReplicaLag: cfg.ReplicaLag, LocalTTL: cfg.LocalTTL,
 	}
@@ -133,14 +136,20 @@ func (c *Cache[K, V]) wireLocal() {
 // wireRemote joins the fleet, if there is one.
 func (c *Cache[K, V]) wireRemote() {
 	cfg := &c.cfg
-	tier := remote.Config[V]{Encode: cfg.Codec.Marshal, Decode: decoderOf(cfg.Codec), NeedsSizes: cfg.LocalBytes > 0, Log: cfg.Logger}
+	tier := remote.Config[V]{Encode: cfg.Codec.Marshal, Decode: decoderOf(cfg.Codec), NeedsSizes: cfg.weighsEncoding(), Log: cfg.Logger}
 	c.topic = link.Alone{Listener: listener[K, V]{c}}
-	if s := cfg.Store; s != nil {
+	if s := cfg.Store; s == nil {
+		c.tags = link.TagsAlone{Own: tags.NewTable(defaultMaxTags)}
+	} else {
+		if c.tags, tier.HasTags = s.link.Tags(), cfg.Tags != nil; tier.HasTags {
+			c.tags.Follow() // first, so that the topic is not ready without them
+		}
 		tier.Pipe, tier.Names, tier.LeaseTTL = s.pipe, s.names.Cache(cfg.Name), s.cfg.LeaseTTL
 		tier.Version, tier.ReplicaLag, tier.Slides = cfg.Version, cfg.ReplicaLag, cfg.SlideUpTo > 0
 		c.topic = s.link.Attach(tier.Names, cfg.ReplicaLag, c.filter != nil, listener[K, V]{c})
 	}
-	tier.Topic = c.topic
+	tier.Topic, tier.Tags = c.topic, c.tags
+	c.writer = &Writer[K]{keys: c.keys, topic: c.topic, store: cfg.Store}
 	c.remote = remote.New(tier)
 }
 
@@ -149,8 +158,8 @@ func (c *Cache[K, V]) wireMisses() {
 	path := miss.Config[K, V]{
 		Name: cfg.Name, Local: c.local, Flights: c.flights, Policy: c.policy, Remote: c.remote, Origin: c.origin.runner,
 		Load: loader[K, V]{cfg, &c.count.loads}.load, LoadFailed: c.count.loads.failed, MaxBatch: cfg.MaxBatch,
-		FleetClearedAt: c.topic.RaisedAt, ConfirmWrites: c.topic.Confirm,
-		LoadContext: cfg.LoadContext, NeedsEncoding: cfg.LocalBytes > 0, Log: cfg.Logger,
+		FleetClearedAt: c.topic.RaisedAt, ConfirmWrites: c.topic.Confirm, Tags: c.tags, TagsOf: cfg.Tags,
+		LoadContext: cfg.LoadContext, NeedsEncoding: cfg.weighsEncoding(), Log: cfg.Logger,
 	}
 	if cfg.Locker != nil {
 		path.Lock = func(ctx context.Context, id string) (func(), error) {

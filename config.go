@@ -64,11 +64,20 @@ type Config[K comparable, V any] struct {
 	// only writes need not set it.
 	ReplicaLag time.Duration
 
+	// Tags names what a value depends on, or a not-found if found is false. [Store.InvalidateTags]
+	// invalidates every entry that has a tag. An entry also has the tags of all that its loader
+	// has read from other caches. One with an empty tag, a tag of over 256 bytes, or over 1,024
+	// tags in all is returned and logged, but not cached.
+	Tags func(key K, value V, found bool) []string
+
 	// LocalSize is the most values in the local tier. The default is 100,000.
 	// Not-founds are kept apart, up to a tenth as many. With Off there is no tier.
 	LocalSize int
 	// LocalBytes bounds the local tier by the encoded size of its values instead.
 	LocalBytes int64
+	// Weigh gives a value's size in memory for LocalBytes, in place of its encoded size.
+	// Set it if the Codec compresses.
+	Weigh func(key K, value V) int64
 	// LocalTTL is how long a local copy is used before Redis is asked again.
 	// The default is one minute. With Off, it is used until the value expires.
 	LocalTTL time.Duration
@@ -130,6 +139,9 @@ func (cfg *Config[K, V]) resolve(p *problems) {
 	if cfg.LocalBytes > 0 && cfg.LocalSize != 0 {
 		p.add("LocalBytes", "and LocalSize are both set; use one")
 	}
+	if cfg.Weigh != nil && cfg.LocalBytes <= 0 {
+		p.add("Weigh", "is set, and has no use without LocalBytes")
+	}
 
 	setting(p, "MaxBatch", &cfg.MaxBatch, 500, math.MaxInt)
 	share(p, "Jitter", &cfg.Jitter, 0.1)
@@ -160,3 +172,6 @@ func (cfg *Config[K, V]) resolve(p *problems) {
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("cache", cfg.Name)
 }
+
+// weighsEncoding reports whether the local tier needs each value's encoded size.
+func (cfg *Config[K, V]) weighsEncoding() bool { return cfg.LocalBytes > 0 && cfg.Weigh == nil }

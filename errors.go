@@ -22,6 +22,10 @@ var (
 	// that wraps it gives the reason: a full queue, a long wait or an open breaker.
 	ErrOverloaded = errs.ErrOverloaded
 
+	// ErrNotCached means that a read with [ReadOptions.NoLoad] would have needed a load.
+	// The key may well have a value.
+	ErrNotCached = errs.ErrNotCached
+
 	// ErrDeferred means that a write has been applied in this process and queued
 	// for Redis. Log it, and do not fail the request.
 	ErrDeferred = errors.New("levee: invalidation deferred")

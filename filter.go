@@ -91,9 +91,15 @@ func (c *Cache[K, V]) scan(ctx context.Context, add func(text []byte)) error {
 }
 
 // askFilter gives the filter's verdict on a key, and hands one refused key at a time to the audit.
-func (c *Cache[K, V]) askFilter(key K, text []byte) filter.Verdict {
+func (c *Cache[K, V]) askFilter(ctx context.Context, q *request, key K, text []byte) filter.Verdict {
 	verdict := c.verdict(text)
-	if verdict == filter.Refused {
+	if verdict == filter.Refused && q.demand.SkipLocal { // the key's insert may not have been heard yet
+		if !q.catchUp(ctx, c.cfg.Store) {
+			return filter.ProbablyAbsent
+		}
+		verdict = c.verdict(text)
+	}
+	if verdict == filter.Refused && !q.noLoad {
 		select {
 		case c.audits <- key:
 		default:
@@ -150,5 +156,5 @@ func (c *Cache[K, V]) missed(id string) {
 		c.cfg.Logger.Warn("levee: the filter hid a row that was inserted without Invalidate or Set; rebuilding it")
 	})
 	c.filter.Missed()
-	_ = c.invalidate(c.ctx, id) // the announcement that was missing; if it is deferred, it is sent later
+	_ = c.writer.invalidate(c.ctx, id) // the announcement that was missing; if it is deferred, it is sent later
 }

@@ -186,3 +186,22 @@ func TestVersion3Journal(t *testing.T) {
 	matches(t, strings.Join(r.Client().LRange(bg, journalKey, 2, -1).Val(), ""), `3 7998233152268579 7998233152268580 w \w+ c 1:k 0:\n`+
 		`4 7998233152268580 7998233152268581 g \w+ c 16:\d{16}\n3 4 7998233152268581 \d+ 0 \d+ 1798233152268578 99=1798233152268579 \d+=\d{16}`)
 }
+
+func TestVersion4Tags(t *testing.T) {
+	r := withSamples(t,
+		[]any{"hset", "levee:record:c:kept", "v:+tags", "1798233152268578 1798233152268000 1798233152270000 2 3:all 8:key:kept a value",
+			"h:+tags", "1 0 9000000000000000 9000000000000000 1798233152276390 9000000000000000 4 2894528456"},
+		[]any{"hset", "levee:record:c:written", "v:+tags", "1798233152268578 1798233152268000 1798233152270000 2 3:all 11:key:written a value",
+			"h:+tags", "1 0 9000000000000000 9000000000000000 1798233152276390 9000000000000000 4 2376122680"},
+		[]any{"set", "levee:generation:*tags", "1 1798233152268000 0"},
+		[]any{"zadd", "levee:tags:{0}", 1798233152269000, "floor", 1798233152270000, "7035c8883bcc113b", 1798233152270001, "ceba738c51d18afb"},
+	)
+	c := instance(t, r.URL(), fullDatabase(), tagged, func(c *config) { c.TTL = levee.Forever })
+	equal(t, "source", reads(t, c, "kept", "a value").Source, levee.FromRedis)
+	reads(t, c, "written", "of written")
+	matches(t, r.Client().HGet(bg, recordKey("written"), "v:+tags").Val(),
+		sampleGeneration+" 1798233152268000 1798233152270001 2 11:key:written 16:value:of written of written")
+
+	must(t, c.InvalidateTags(bg, "key:kept"))
+	matches(t, r.Client().LIndex(bg, journalKey, -2).Val(), `\d+ \d+ \d+ w \w+ \*tags 32:7035c8883bcc113b\d{16}\n`)
+}

@@ -19,13 +19,19 @@ const maxWave = flight.MaxKeys
 //
 // It takes 4,096 keys at a time. Once ctx has ended, later keys fail with its error.
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
+	return c.getMany(ctx, ReadOptions{}, keys)
+}
+
+func (c *Cache[K, V]) getMany(ctx context.Context, options ReadOptions, keys []K) (map[K]V, error) {
 	if c.closed() {
 		return nil, ErrClosed
 	}
 	values := make(map[K]V, min(len(keys), maxWave))
 	var failed failures[K]
-	unread := c.readAll(ctx, keys, maxWave, c.answerLocally, func(r *miss.Read[K, V], now clock.Instant) {
-		switch result, err := c.finish(ctx, r, now); {
+	q := c.newRequest(ctx, options)
+	prepare := func(r *miss.Read[K, V], now clock.Instant) { c.answerLocally(ctx, &q, r, now) }
+	unread := c.readAll(ctx, keys, maxWave, prepare, func(r *miss.Read[K, V], now clock.Instant) {
+		switch result, err := c.finish(ctx, &q, r, now); {
 		case err == nil:
 			values[r.Key] = result.Value
 		case !r.Invalid && !errors.Is(err, ErrNotFound):

@@ -42,6 +42,11 @@ func (c *Cache[K, V]) Pin(ctx context.Context, keys ...K) error {
 // Unpin ends the pins of the keys. Their values stay until they expire.
 func (c *Cache[K, V]) Unpin(keys ...K) { c.pins.Remove(keys) }
 
+// keepPins runs the schedule. No list says which keys a tag has outdated, so each one has it look at them all.
+func (c *Cache[K, V]) keepPins() {
+	c.pins.Run(c.ctx, func() (stop func()) { return c.tags.Table().Watch(c.pins.Wake) })
+}
+
 func (c *Cache[K, V]) pinDueAt(key K) clock.Instant {
 	e := c.local.Peek(key)
 	if e == nil || c.local.Unverified(e) {

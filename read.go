@@ -10,6 +10,7 @@ import (
 	"github.com/levee/levee/internal/flight"
 	"github.com/levee/levee/internal/local"
 	"github.com/levee/levee/internal/miss"
+	"github.com/levee/levee/internal/nested"
 	"github.com/levee/levee/internal/origin"
 )
 
@@ -22,7 +23,7 @@ import (
 // Get returns a loaded value while it is still on its way to Redis.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 	now, e := clock.Now(), c.local.Value(key)
-	if c.local.OnFastPath(e, now) { // what lookup would come to, without its bookkeeping
+	if c.local.OnFastPath(e, now) && nested.Of(ctx) == nil { // what lookup would come to, without its bookkeeping
 		c.count.end(endLocal)
 		c.hot.Note(key)
 		if c.cfg.Clone == nil {
@@ -30,28 +31,33 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 		}
 		return c.cfg.Clone(e.Value), nil
 	}
-	result, err := c.lookup(ctx, key, e, now)
+	q := c.newRequest(ctx, ReadOptions{})
+	if q.askedFleet { // which may have outdated e
+		now, e = clock.Now(), c.local.Value(key)
+	}
+	result, err := c.lookup(ctx, &q, key, e, now)
 	return result.Value, err
 }
 
 // Lookup is Get, and also says where the value came from and how old it is.
 func (c *Cache[K, V]) Lookup(ctx context.Context, key K) (Result[V], error) {
-	return c.lookup(ctx, key, c.local.Value(key), clock.Now())
+	return c.With(ReadOptions{}).Lookup(ctx, key)
 }
 
 // lookup is the whole of a read. e is the value that the local tier has, if any.
-func (c *Cache[K, V]) lookup(ctx context.Context, key K, e *local.Entry[V], now clock.Instant) (Result[V], error) {
+func (c *Cache[K, V]) lookup(ctx context.Context, q *request, key K, e *local.Entry[V], now clock.Instant) (Result[V], error) {
 	reads := [1]miss.Read[K, V]{{Key: key, Seen: e}}
 	r := &reads[0]
-	if c.answerLocally(r, now); r.NeedsFlight {
+	if c.answerLocally(ctx, q, r, now); r.NeedsFlight {
 		c.misses.Resolve(ctx, reads[:]) // Redis, another process's load, or the origin
 		now = clock.Now()
 	}
-	return c.finish(ctx, r, now)
+	return c.finish(ctx, q, r, now)
 }
 
 // answerLocally answers r from what this process knows, or else readies it for a flight.
-func (c *Cache[K, V]) answerLocally(r *miss.Read[K, V], now clock.Instant) {
+func (c *Cache[K, V]) answerLocally(ctx context.Context, q *request, r *miss.Read[K, V], now clock.Instant) {
+	r.Interest.Demand, r.NoStale, r.NoLoad = q.demand, q.noStale, q.noLoad
 	if c.onFastPath(r, now) {
 		return
 	}
@@ -63,7 +69,7 @@ func (c *Cache[K, V]) answerLocally(r *miss.Read[K, V], now clock.Instant) {
 
 	class := origin.Caller
 	if r.Seen == nil {
-		switch c.askFilter(r.Key, text) {
+		switch c.askFilter(ctx, q, r.Key, text) {
 		case filter.Refused:
 			r.Filtered = true
 			return
@@ -76,34 +82,18 @@ func (c *Cache[K, V]) answerLocally(r *miss.Read[K, V], now clock.Instant) {
 	}
 
 	r.Record = c.remote.Key(text)
-	if r.Seen == nil || !c.serveCopy(r, now) {
+	if r.Seen == nil || q.demand.SkipLocal || !c.misses.ServeCopy(r, flight.Answer[V]{Entry: r.Seen, Source: flight.Local}, now) {
 		r.NeedsFlight, r.Interest.Class = true, class
 	}
 }
 
 // onFastPath answers r with its local entry, if that needs no work.
 func (c *Cache[K, V]) onFastPath(r *miss.Read[K, V], now clock.Instant) bool {
-	fast := c.local.OnFastPath(r.Seen, now)
+	fast := c.local.OnFastPath(r.Seen, now) && !r.Interest.SkipLocal && r.Seen.Born >= r.Interest.BornAfter
 	if fast {
 		r.Answer = flight.Answer[V]{Entry: r.Seen, Source: flight.Local}
 	}
 	return fast
-}
-
-// serveCopy answers r with a local entry that is off the fast path, if it may, and asks
-// for any reload that is due.
-func (c *Cache[K, V]) serveCopy(r *miss.Read[K, V], now clock.Instant) bool {
-	verdict := c.policy.Judge(r.Key, r.Seen, now, c.remote.Available(r.Record))
-	if !verdict.Serve {
-		return false
-	}
-	r.Answer, r.Stale = flight.Answer[V]{Entry: r.Seen, Source: flight.Local}, verdict.Stale
-	r.NeedsFlight, r.Interest.Unattended = verdict.Reload, true
-	if verdict.Stale && c.local.Pinned(r.Key) {
-		// No reader will ever wait for this key, so a busy origin would never get to it.
-		r.Interest.Class = origin.Caller
-	}
-	return true
 }
 
 func invalidKey(reason error) error { return fmt.Errorf("%w: %w", ErrInvalidKey, reason) }
@@ -129,10 +119,13 @@ func (c *Cache[K, V]) admit(r *miss.Read[K, V], buf []byte) (text []byte, ok boo
 }
 
 // finish counts how r ended, and turns it into the caller's result.
-func (c *Cache[K, V]) finish(ctx context.Context, r *miss.Read[K, V], now clock.Instant) (Result[V], error) {
+func (c *Cache[K, V]) finish(ctx context.Context, q *request, r *miss.Read[K, V], now clock.Instant) (Result[V], error) {
+	if q.scope != nil {
+		c.noteInput(q, r)
+	}
 	e := r.Answer.Entry
 	if e == nil {
-		return c.fail(ctx, r)
+		return c.fail(ctx, q, r)
 	}
 	c.hot.Note(r.Key)
 	result := Result[V]{Source: Source(r.Answer.Source), Stale: r.Stale, Age: max(now.Sub(e.Born), 0)}
@@ -146,7 +139,7 @@ func (c *Cache[K, V]) finish(ctx context.Context, r *miss.Read[K, V], now clock.
 }
 
 // fail is finish for a read that has no entry.
-func (c *Cache[K, V]) fail(ctx context.Context, r *miss.Read[K, V]) (Result[V], error) {
+func (c *Cache[K, V]) fail(ctx context.Context, q *request, r *miss.Read[K, V]) (Result[V], error) {
 	if r.Filtered {
 		c.count.end(endFiltered)
 		return Result[V]{Source: FromLocal}, ErrNotFound
@@ -157,15 +150,20 @@ func (c *Cache[K, V]) fail(ctx context.Context, r *miss.Read[K, V]) (Result[V], 
 		end = endInvalid
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		end = endAbandoned
+	case q.noLoad && errors.Is(err, ErrNotCached):
+		end = endNotCached
 	case errors.Is(err, ErrOverloaded):
 		end = endShed
 	}
 	if !r.Invalid && !c.closed() {
 		c.hot.Note(r.Key)
 	}
-	if c.cfg.Fallback != nil && (end == endFailed || end == endShed) && !c.closed() {
+	if c.cfg.Fallback != nil && (end == endFailed || end == endShed) && !q.noStale && !c.closed() {
 		var value V
 		if value, err = c.cfg.Fallback(ctx, r.Key, err); err == nil {
+			if q.scope != nil {
+				q.scope.Note(nested.Input{Stale: true})
+			}
 			c.count.end(endFallback)
 			return Result[V]{Value: value, Source: FromFallback}, nil
 		}

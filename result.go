@@ -11,8 +11,9 @@ import (
 type Result[V any] struct {
 	Value  V
 	Source Source
-	// Stale is set for a value past its TTL, and for a local copy that could not be
-	// checked after a break in the link.
+	// Stale is set for a value past its TTL, for a local copy that could not be checked
+	// after a break in the link, and for a value whose loader has read either of those,
+	// or a Fallback, from another cache.
 	Stale bool
 	// Age is the time since the value's load began.
 	Age time.Duration

@@ -20,6 +20,7 @@ type Stats struct {
 	Fallbacks uint64 // answered by Fallback
 	Filtered  uint64 // refused by the filter, with ErrNotFound
 	Invalid   uint64 // refused with ErrInvalidKey
+	NotCached uint64 // refused with ErrNotCached
 	Shed      uint64 // refused with ErrOverloaded
 	Failed    uint64 // ended by any other error
 	Abandoned uint64 // ended by the caller's context
@@ -34,7 +35,7 @@ type Stats struct {
 	BackgroundLoads uint64 // calls that no reader was waiting for
 	RefusedFills    uint64 // loaded values that a write had outdated, and Redis refused
 	Unreadable      uint64 // records that were damaged or did not decode
-	Unstorable      uint64 // values that were too large or did not encode
+	Unstorable      uint64 // values that were too large, did not encode, or had tags past a limit
 
 	// A Redis that is up may answer a call for a record with an error. The read then goes
 	// on to the origin, and its value is not shared.
@@ -48,7 +49,7 @@ type Stats struct {
 	LastError   error
 	LastErrorAt time.Time
 
-	Writes         uint64 // keys set or invalidated, and calls of InvalidateAll
+	Writes         uint64 // keys set or invalidated, tags given to the cache's InvalidateTags, and calls of InvalidateAll
 	DeferredWrites uint64 // calls that returned ErrDeferred
 
 	LocalEntries int // in the local tier now, roughly
@@ -92,11 +93,11 @@ func (c *Cache[K, V]) Stats() Stats {
 		Reads:     reads,
 		LocalHits: ends[endLocal], RedisHits: ends[endRedis], Loaded: ends[endLoaded],
 		Stale: ends[endStale], Fallbacks: ends[endFallback], Filtered: ends[endFiltered], Invalid: ends[endInvalid],
-		Shed: ends[endShed], Failed: ends[endFailed], Abandoned: ends[endAbandoned],
+		NotCached: ends[endNotCached], Shed: ends[endShed], Failed: ends[endFailed], Abandoned: ends[endAbandoned],
 		NotFound: ends[alsoNotFound], Coalesced: misses.Coalesced.Load(), LeaseWaits: misses.LeaseWaits.Load(),
 
 		BackgroundLoads: misses.BackgroundLoads.Load(), RefusedFills: misses.RefusedFills.Load(),
-		Writes: n.writes.Load(), DeferredWrites: n.deferredWrites.Load(),
+		Writes: c.writer.writes.Load(), DeferredWrites: c.writer.deferred.Load(),
 
 		LocalEntries: c.local.Len(), Flights: c.flights.Len(), Pins: c.local.Pins(),
 	}
@@ -124,6 +125,7 @@ const (
 	endFallback
 	endFiltered
 	endInvalid
+	endNotCached
 	endShed
 	endFailed
 	endAbandoned
@@ -152,8 +154,8 @@ type counters struct {
 		_    [128 - 8*endCount]byte
 	}
 
-	writes, deferredWrites, auditMisses atomic.Uint64
-	loads                               loadLog
+	auditMisses atomic.Uint64
+	loads       loadLog
 }
 
 // end counts one read.

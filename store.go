@@ -29,6 +29,10 @@ type StoreConfig struct {
 	// LeaseTTL is how long a process that dies during a load blocks its key.
 	// The default is 3 s.
 	LeaseTTL time.Duration
+	// MaxTags is how many distinct invalidated tags are remembered. An entry with tags is
+	// reloaded early once that many have been invalidated since its load. The default is
+	// 100,000, and the lowest among the processes that invalidate tags holds.
+	MaxTags int
 	// Logger is slog.Default() by default.
 	Logger *slog.Logger
 }
@@ -93,6 +97,7 @@ func NewStore(client redis.UniversalClient, cfg StoreConfig) (*Store, error) {
 	p := &problems{config: "StoreConfig"}
 	required(p, "Timeout", &cfg.Timeout, 250*time.Millisecond)
 	required(p, "LeaseTTL", &cfg.LeaseTTL, 3*time.Second)
+	required(p, "MaxTags", &cfg.MaxTags, defaultMaxTags)
 	unitGiven(p, "Timeout", cfg.Timeout)
 	unitGiven(p, "LeaseTTL", cfg.LeaseTTL)
 	if cfg.Timeout > time.Hour {
@@ -118,7 +123,7 @@ func NewStore(client redis.UniversalClient, cfg StoreConfig) (*Store, error) {
 	if pipe.IsCluster() && pipe.DB() != 0 { // format 1 takes a failover cluster client's database for 0
 		s.names.FormerChannel = wire.NewNames(cfg.Prefix, 0).Channel
 	}
-	s.link = link.New(pipe, s.names, cfg.Logger)
+	s.link = link.New(pipe, s.names, cfg.MaxTags, cfg.Logger)
 	s.close = sync.OnceValue(s.shutDown)
 	return s, nil
 }

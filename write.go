@@ -1,12 +1,10 @@
 package levee
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
-	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/miss"
 )
 
@@ -20,22 +18,7 @@ func (c *Cache[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 	if c.closed() {
 		return ErrClosed
 	}
-	ctx, cancel := c.writeContext(ctx)
-	defer cancel()
-	var invalid error
-	ids := make([]string, 0, len(keys))
-	for _, key := range keys {
-		if id, err := c.keys.Encode(key); err != nil {
-			invalid = cmp.Or(invalid, invalidKey(err))
-		} else {
-			ids = append(ids, id)
-		}
-	}
-	return errors.Join(invalid, c.invalidate(ctx, ids...))
-}
-
-func (c *Cache[K, V]) invalidate(ctx context.Context, ids ...string) error {
-	return c.wrote(len(ids), c.topic.Invalidate(ctx, ids))
+	return c.writer.Invalidate(ctx, keys...)
 }
 
 // InvalidateAll is Invalidate for every key. It takes the same time however many
@@ -44,9 +27,7 @@ func (c *Cache[K, V]) InvalidateAll(ctx context.Context) error {
 	if c.closed() {
 		return ErrClosed
 	}
-	ctx, cancel := c.writeContext(ctx)
-	defer cancel()
-	return c.wrote(1, c.topic.InvalidateAll(ctx))
+	return c.writer.InvalidateAll(ctx)
 }
 
 // Set invalidates the key and caches value for it. It does not write to the origin.
@@ -54,6 +35,7 @@ func (c *Cache[K, V]) InvalidateAll(ctx context.Context) error {
 // Two Sets of one key can land in another order than their commits did, and leave
 // the older value until its TTL. Invalidate has no such race, so prefer it.
 //
+// The value has the tags that Config.Tags gives it, and inherits none.
 // A value that cannot be stored is an error, and the key is still invalidated.
 func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 	r := miss.Read[K, V]{Key: key}
@@ -62,19 +44,14 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 		return r.Answer.Err
 	}
 	record := c.remote.Key(text)
-	e, err := c.policy.NewEntry(key, c.clone(value), false, clock.Now(), 0)
-	var data []byte
-	if err == nil && e.TTL > 0 {
-		data, err = c.remote.Encode(e)
-	}
-
-	ctx, cancel := c.writeContext(ctx)
+	ctx, cancel := writeContext(ctx, c.cfg.Store)
 	defer cancel()
+	e, data, err := c.misses.NewEntry(ctx, key, c.clone(value))
 	if err != nil {
-		return errors.Join(fmt.Errorf("levee: the key is invalidated, but its value is not stored: %w", err), c.invalidate(ctx, record.ID()))
+		return errors.Join(fmt.Errorf("levee: the key is invalidated, but its value is not stored: %w", err), c.writer.invalidate(ctx, record.ID()))
 	}
 	if e.TTL == 0 {
-		return c.invalidate(ctx, record.ID())
+		return c.writer.invalidate(ctx, record.ID())
 	}
 	end := c.flights.BeginSet(key)
 	overtaken, err := c.remote.Set(ctx, record, e, data, c.policy.KeepUntil(e))
@@ -82,27 +59,5 @@ func (c *Cache[K, V]) Set(ctx context.Context, key K, value V) error {
 		e = nil
 	}
 	end(e)
-	return c.wrote(1, err)
-}
-
-// writeContext gives a write whose context is already done one Timeout of the Store.
-// The database has committed by now, so the write must go ahead.
-func (c *Cache[K, V]) writeContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	if ctx.Err() == nil || c.cfg.Store == nil {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(context.WithoutCancel(ctx), c.cfg.Store.cfg.Timeout)
-}
-
-// wrote counts n writes, and words the failure of any to reach Redis.
-func (c *Cache[K, V]) wrote(n int, failure error) error {
-	c.count.writes.Add(uint64(n))
-	switch {
-	case failure == nil:
-		return nil
-	case c.cfg.Store.closed.Load():
-		return fmt.Errorf("%w: the store is, so the write was applied only in this process", ErrClosed)
-	}
-	c.count.deferredWrites.Add(1)
-	return fmt.Errorf("%w: %w", ErrDeferred, failure)
+	return c.writer.wrote(1, writeError(c.cfg.Store, err))
 }

@@ -46,6 +46,7 @@ type reads struct {
 	Fallback  uint64 `json:"fallback"`
 	Invalid   uint64 `json:"invalid"`
 	Failed    uint64 `json:"failed"`
+	NotCached uint64 `json:"not_cached"`
 	Abandoned uint64 `json:"abandoned"`
 }
 
@@ -54,7 +55,7 @@ func readsBetween(a, b levee.Stats) reads {
 		Local: b.LocalHits - a.LocalHits, Redis: b.RedisHits - a.RedisHits, Stale: b.Stale - a.Stale,
 		Filtered: b.Filtered - a.Filtered, Loaded: b.Loaded - a.Loaded, Shed: b.Shed - a.Shed,
 		Fallback: b.Fallbacks - a.Fallbacks, Invalid: b.Invalid - a.Invalid,
-		Failed: b.Failed - a.Failed, Abandoned: b.Abandoned - a.Abandoned,
+		Failed: b.Failed - a.Failed, NotCached: b.NotCached - a.NotCached, Abandoned: b.Abandoned - a.Abandoned,
 	}
 }
 

@@ -15,6 +15,7 @@ const ENDS = [
   { end: "fallback", label: "Fallback", rare: true },
   { end: "failed", label: "Failed", rare: true },
   { end: "invalid", label: "Invalid", rare: true },
+  { end: "not_cached", label: "Not cached", rare: true },
   { end: "abandoned", label: "Abandoned", rare: true },
 ];
 

@@ -69,7 +69,7 @@ interface PoolReport {
 
 type End =
   | "local" | "redis" | "stale" | "filtered" | "loaded" | "shed"
-  | "fallback" | "invalid" | "failed" | "abandoned";
+  | "fallback" | "invalid" | "failed" | "not_cached" | "abandoned";
 
 interface CacheSample extends Span {
   reads: Record<End, number>;

@@ -27,6 +27,12 @@ func TestReleasedAndCurrentProcessesShareARedis(t *testing.T) {
 		"budget":         sharesTheOthersBudget,
 		"deploy":         keepsTheBudgetThroughADeploy,
 	}
+	for name, scenario := range map[string]func(*testing.T, build){"tags": comesToNoHarmFromTags, "nested": isObeyedByANestedLoad} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			scenario(t, released)
+		})
+	}
 	for name, scenario := range scenarios {
 		for _, pair := range [][2]build{{released, current}, {current, released}} {
 			t.Run(name+"/"+pair[0].name+" first", func(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 var (
 	ErrNotFound   = errors.New("levee: not found")
 	ErrOverloaded = errors.New("levee: origin overloaded")
+	ErrNotCached  = errors.New("levee: not cached")
 	ErrClosed     = errors.New("levee: closed")
 )
 

@@ -21,7 +21,7 @@ func newFleet(t *testing.T, limit int) Fleet {
 		t.Fatal(err)
 	}
 	names, quiet := wire.NewNames("levee", 0), slog.New(slog.DiscardHandler)
-	l := link.New(p, names, quiet)
+	l := link.New(p, names, 1, quiet)
 	t.Cleanup(p.Close)
 	t.Cleanup(l.Close)
 	return Fleet{Pipe: p, Link: l, Names: names, Origin: "db", Limit: limit, Log: quiet}

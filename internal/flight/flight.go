@@ -23,7 +23,9 @@ const (
 type Answer[V any] struct {
 	Entry  *local.Entry[V]
 	Source Source
-	Err    error
+	// BuiltOnStale says that the loader has read a stale copy or a Fallback from another cache.
+	BuiltOnStale bool
+	Err          error
 }
 
 // A Flight is one attempt to answer a key. The methods in this file are for the
@@ -34,7 +36,8 @@ type Flight[K comparable, V any] struct {
 	state      *keyState[K, V]
 	firstState keyState[K, V] // saves an allocation when the flight is its key's only one
 
-	ended atomic.Bool // once set, answer may be read without the lock
+	bornAfter atomic.Int64 // see demand.go; it changes under the shard's lock
+	ended     atomic.Bool  // once set, answer may be read without the lock
 
 	// The shard's lock guards the rest.
 	answer   Answer[V]
@@ -53,6 +56,9 @@ type Flight[K comparable, V any] struct {
 	unattended bool         // it goes on with no callers
 	minClass   origin.Class // and then has this priority
 
+	// These say what any caller so far has demanded. A choosy one may be unable to take the copy.
+	skipsLocal, patient, choosy bool
+
 	copySource        Source
 	copy              *local.Entry[V] // the best one known, for when the origin cannot answer
 	staleAllowedUntil clock.Instant   // until then, callers may take the copy and leave
@@ -67,7 +73,9 @@ func (f *Flight[K, V]) attached() bool { return f.state.current == f }
 
 func (f *Flight[K, V]) holdsLoadSlot() bool { return slices.Contains(f.state.loading[:], f) }
 
-func (f *Flight[K, V]) staleCopy() Answer[V] { return Answer[V]{Entry: f.copy, Source: f.copySource} }
+func (f *Flight[K, V]) staleCopy() Answer[V] {
+	return Answer[V]{Entry: f.copy.Current(), Source: f.copySource}
+}
 
 func (f *Flight[K, V]) signal() {
 	f.signalled = true
@@ -104,10 +112,14 @@ func (f *Flight[K, V]) BeginRead() {
 //  2. A write removes it, fences the key and returns.
 //  3. A new caller joins the flight, and gets the old value.
 //
-// A detached flight has no such callers, so it may end with what it has read.
+// A detached flight has no such callers, so it may end with what it has read. No flight
+// ends with what a tag has outdated, or what a caller who has just joined would refuse.
 func (f *Flight[K, V]) EndWithHit(a Answer[V]) bool {
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
+	if !f.mayEndWith(a) {
+		return false
+	}
 	if f.attached() {
 		if f.outdated {
 			return false
@@ -136,10 +148,10 @@ func (f *Flight[K, V]) KeepStale(e *local.Entry[V]) bool {
 func (f *Flight[K, V]) EndWithCopy(until Deadline[K, V]) bool {
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
-	if f.copy == nil || f.tier().Unverified(f.copy) || clock.Now() >= until(f.Key, f.copy) {
+	if f.copy == nil || !f.mayEndWith(Answer[V]{Entry: f.copy, Source: Local}) || f.tier().Unverified(f.copy) || clock.Now() >= until(f.Key, f.copy) {
 		return false
 	}
-	f.end(f.staleCopy())
+	f.end(Answer[V]{Entry: f.copy, Source: f.copySource})
 	return true
 }
 
@@ -148,7 +160,7 @@ func (f *Flight[K, V]) EndWithCopy(until Deadline[K, V]) bool {
 func (f *Flight[K, V]) AllowStale(until Deadline[K, V]) {
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
-	if f.copy == nil {
+	if f.copy.Current() == nil {
 		return
 	}
 	if end := until(f.Key, f.copy); end > max(f.staleAllowedUntil, clock.Now()) {
@@ -260,6 +272,7 @@ type Status struct {
 	Signalled    bool // a write or the end of a lease or load calls for a new read
 	SlotFree     bool // ReserveLoadSlot would succeed
 	PeerFailures int  // loads of the key that have failed elsewhere meanwhile
+	Choosy       bool // a caller may refuse the copy
 	Need         origin.Need
 }
 
@@ -270,6 +283,7 @@ func (f *Flight[K, V]) Poll(wake chan<- struct{}) Status {
 	f.wake = wake
 	s := Status{
 		Signalled: f.signalled, SlotFree: f.holdsLoadSlot() || slices.Contains(f.state.loading[:], nil),
+		Choosy:       f.choosy,
 		PeerFailures: int(f.peerFailures), Need: origin.Need{Class: f.minClass, Loans: slices.Clone(f.loans)},
 	}
 	for class, n := range f.callers {

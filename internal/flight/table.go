@@ -97,7 +97,7 @@ const (
 	Joiner
 	// Latecomer means that the flight's load is over, and that it waits for Redis to
 	// accept the value. Redis may refuse it, so a latecomer waits for the flight's end
-	// and then joins again.
+	// and then joins again. So does a caller with SkipLocal who finds any flight.
 	Latecomer
 )
 
@@ -113,7 +113,9 @@ func (t *Table[K, V]) Join(key K, seen *local.Entry[V], in Interest) (*Flight[K,
 	}
 	k := s.keys[key]
 	if k != nil && k.current != nil {
-		if k.current.add(in); k.current.filling {
+		k.current.add(in)
+		k.current.demand(in.Demand, in.Again)
+		if k.current.filling || in.SkipLocal && !in.Again {
 			return k.current, Latecomer, nil
 		}
 		return k.current, Joiner, nil
@@ -121,8 +123,9 @@ func (t *Table[K, V]) Join(key K, seen *local.Entry[V], in Interest) (*Flight[K,
 
 	e := t.local.Peek(key)
 	f := &Flight[K, V]{Key: key, shard: s, copy: e, copySource: Local}
-	if e != nil && e != seen && clock.Now() < e.Fresh && !t.local.Unverified(e) {
-		f.answer, f.answered = f.staleCopy(), true
+	f.demand(in.Demand, true)
+	if a := (Answer[V]{Entry: e, Source: Local}); e != nil && e != seen && clock.Now() < e.Fresh && !t.local.Unverified(e) && f.mayEndWith(a) {
+		f.answer, f.answered = a, true
 		f.ended.Store(true)
 		return f, Joiner, nil
 	}
@@ -150,7 +153,7 @@ func (t *Table[K, V]) EarlyAnswer(key K) (a Answer[V], ok bool) {
 	if k := s.keys[key]; k != nil && k.current != nil {
 		a = k.current.answer
 	}
-	return a, a.Entry != nil && clock.Now() < a.Entry.Fresh
+	return a, a.Entry.Current() != nil && clock.Now() < a.Entry.Fresh
 }
 
 // forgetIfIdle drops the state of a key for which nothing is going on.

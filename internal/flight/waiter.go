@@ -3,7 +3,6 @@ package flight
 import (
 	"slices"
 
-	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/origin"
 )
 
@@ -16,6 +15,7 @@ type Interest struct {
 	// Unattended means that the party will neither wait nor leave, as when a read
 	// that has been answered sets off a refresh.
 	Unattended bool
+	Demand
 }
 
 func (f *Flight[K, V]) add(in Interest) {
@@ -49,7 +49,8 @@ func (f *Flight[K, V]) remove(in Interest) {
 // cancel is closed before either, it reports false. The caller has then left the flight.
 //
 // With untilEnd it takes neither the copy nor an early answer. A reader who is
-// cancelled still takes the early answer, as that is better than an error.
+// cancelled still takes the early answer, as that is better than an error. Only the
+// flight's last answer, and that early one, may fail to suit the caller's demand.
 func (f *Flight[K, V]) Wait(cancel <-chan struct{}, in Interest, untilEnd bool) (a Answer[V], ok bool) {
 	for cancelled := false; !f.ended.Load(); {
 		a, changed := f.answerOrChanged(in, untilEnd, cancelled)
@@ -74,11 +75,11 @@ func (f *Flight[K, V]) answerOrChanged(in Interest, untilEnd, cancelled bool) (a
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
 	switch {
-	case f.ended.Load(), f.answered && !untilEnd:
+	case f.ended.Load(), f.answered && !untilEnd && Suits(in.Demand, f.answer):
 		a = f.answer
 	case f.answered && cancelled && !in.Class.IsBackground():
 		a = f.answer
-	case !untilEnd && f.staleAllowedUntil != 0 && clock.Now() < f.staleAllowedUntil:
+	case !untilEnd && f.offersCopy(in.Demand):
 		a = f.staleCopy()
 	case !cancelled:
 		if f.changed == nil {

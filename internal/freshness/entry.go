@@ -1,18 +1,21 @@
 package freshness
 
 import (
+	"math"
 	"math/rand/v2"
 	"time"
 
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/guard"
 	"github.com/levee/levee/internal/local"
+	"github.com/levee/levee/internal/tags"
 )
 
 // NewEntry gives a value, or a not-found, its times. Its TTL is zero if it is not
 // to be cached. If its load began before lagEnd, it lasts only until then.
-func (p *Policy[K, V]) NewEntry(key K, value V, absent bool, born, lagEnd clock.Instant) (*local.Entry[V], error) {
-	e := &local.Entry[V]{Value: value, Absent: absent, Born: born}
+func (p *Policy[K, V]) NewEntry(key K, value V, absent bool, set *tags.Set, born, lagEnd clock.Instant) (*local.Entry[V], error) {
+	e := local.NewEntry[V](set)
+	e.Value, e.Absent, e.Born = value, absent, born
 	ttl, err := p.ttlOf(key, e)
 	if err != nil {
 		return nil, err
@@ -26,6 +29,17 @@ func (p *Policy[K, V]) NewEntry(key K, value V, absent bool, born, lagEnd clock.
 	}
 	p.schedule(key, e, clock.Now())
 	return e, nil
+}
+
+// Weigh gives a new entry the size that the user's function says, if there is one.
+func (p *Policy[K, V]) Weigh(key K, e *local.Entry[V]) error {
+	if p.cfg.Weigh == nil || e.Absent {
+		return nil
+	}
+	return guard.Do("Weigh", func() error {
+		e.Size = uint32(min(max(p.cfg.Weigh(key, e.Value), 0), math.MaxInt32))
+		return nil
+	})
 }
 
 // ttlOf is this cache's own TTL for e, before jitter.
@@ -43,8 +57,8 @@ func (p *Policy[K, V]) ttlOf(key K, e *local.Entry[V]) (time.Duration, error) {
 // one may have filled it. It reports false if this cache would not have kept it at all.
 func (p *Policy[K, V]) Adopt(key K, e *local.Entry[V], now clock.Instant) bool {
 	ttl, err := p.ttlOf(key, e)
-	if err != nil || ttl == 0 {
-		return false // a TTLFunc that panics does so again after the load, and is reported then
+	if err != nil || ttl == 0 || p.Weigh(key, e) != nil {
+		return false // a function that panics does so again after the load, and is reported then
 	}
 	limit := e.Born.Add(ttl)
 	if !e.Absent {
@@ -90,7 +104,9 @@ func (p *Policy[K, V]) Slid(key K, e *local.Entry[V], now clock.Instant) *local.
 	if e == nil || now >= e.Fresh || !p.slides(key, e) {
 		return nil
 	}
-	e = &local.Entry[V]{Value: e.Value, Size: e.Size, Born: e.Born, TTL: e.TTL, Fresh: min(now.Add(e.TTL), e.Born.Add(p.cfg.SlideUpTo))}
-	p.schedule(key, e, now)
-	return e
+	slid := local.NewEntry[V](e.Tags())
+	slid.Value, slid.Size, slid.Born, slid.TTL = e.Value, e.Size, e.Born, e.TTL
+	slid.Fresh = min(now.Add(e.TTL), e.Born.Add(p.cfg.SlideUpTo))
+	p.schedule(key, slid, now)
+	return slid
 }

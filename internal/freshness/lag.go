@@ -81,3 +81,11 @@ func (l *Lag) End(id string, alsoWritten clock.Instant) clock.Instant {
 	}
 	return written.Add(l.lag)
 }
+
+// After is until when a replica may lack a write that was made at the given time.
+func (l *Lag) After(written clock.Instant) clock.Instant {
+	if l == nil {
+		return 0
+	}
+	return written.Add(l.lag)
+}

@@ -19,6 +19,7 @@ import (
 type Config[K comparable, V any] struct {
 	TTL, NotFoundTTL                   time.Duration
 	TTLFunc                            func(K, V) time.Duration
+	Weigh                              func(K, V) int64
 	Jitter, RefreshAhead               float64
 	StaleWhileRevalidate, StaleIfError time.Duration
 	SlideUpTo, ReplicaLag              time.Duration

@@ -21,7 +21,7 @@ func TestVerdictsThroughTheLifeOfAnEntry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPolicy(config{TTL: 10 * time.Second, RefreshAhead: 0.2, StaleWhileRevalidate: 5 * time.Second, StaleIfError: time.Minute})
 		born := clock.Now()
-		e, _ := p.NewEntry("k", "v", false, born, 0)
+		e, _ := p.NewEntry("k", "v", false, nil, born, 0)
 		for _, step := range []struct {
 			age   time.Duration
 			fails bool
@@ -121,7 +121,7 @@ func TestLoadWithinTheLagOfAWriteLastsOnlyUntilThatEnds(t *testing.T) {
 		p := newPolicy(config{TTL: time.Hour, StaleIfError: time.Hour, ReplicaLag: time.Second})
 		p.Lag.NoteWrite("k", clock.Now())
 		now := clock.Now()
-		e, _ := p.NewEntry("k", "v", false, now, p.Lag.End("k", 0))
+		e, _ := p.NewEntry("k", "v", false, nil, now, p.Lag.End("k", 0))
 		if end := now.Add(time.Second); e.Fresh != end || p.LastResortUntil("k", e) != end {
 			t.Errorf("it is fresh for %v and kept for %v", e.Fresh.Sub(now), p.KeepUntil(e).Sub(now))
 		}

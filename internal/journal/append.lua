@@ -40,9 +40,7 @@ local function append(now)
   end
   redis.call('RPUSH', journal, headText(number, stamp, int(bytes), held, busy, rest))
 
-  local left = redis.call('PTTL', KEYS[2])
-  local age = sinceFormat1(left)
-  if format1 or left == -2 or (age and age < FORMAT1_PRESENT_MS) or format1Subscribes(events) then
+  if format1 or format1MayBeThere(KEYS[2], events) then
     tellFormat1(text, formerChannel)
   end
   return {now, last + 1, wait, rest}

@@ -18,3 +18,10 @@ local function format1Subscribes(channel)
   return type(counts) == 'table' and counts[4] ~= nil and counts[2] > counts[4]
 end
 
+-- Whether either sign is there. If `since` has been evicted, one may have gone with it.
+local function format1MayBeThere(since, channel)
+  local left = redis.call('PTTL', since)
+  local age = sinceFormat1(left)
+  return left == -2 or (age and age < FORMAT1_PRESENT_MS) or format1Subscribes(channel)
+end
+

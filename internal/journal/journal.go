@@ -37,7 +37,8 @@ var (
 local now = time()
 redis.call('EXPIRE', journal, JOURNAL_SECONDS) -- a full server allows the rest after this
 return append(now)`)
-	readScript = pipe.NewScript(commonLua + readLua)
+	readScript    = pipe.NewScript(commonLua + readLua)
+	format1Script = pipe.NewScript(Format1Lua + `return {format1MayBeThere(KEYS[1], ARGV[1]) and 1 or 0}`)
 )
 
 // tags are the hash tags of the main journal and of a Cluster's two spare ones. Their

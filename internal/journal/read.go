@@ -147,16 +147,38 @@ func (r Reading) apply() (page, error) {
 //
 // A journal whose shard is down is left out, as writers repeat what they last put there.
 func (s *Set) Confirm(cache string) (wait func() bool) {
+	confirmed := s.readAll(bucketOf(cache))
+	return func() bool { return confirmed(nil) }
+}
+
+// CatchUp is Confirm for a caller who can stop waiting. It also reports false if a process of
+// format 1 may be there, as no journal has its writes.
+func (s *Set) CatchUp() (wait func(cancel <-chan struct{}) bool) {
+	sign := s.pipe.Do(format1Script.Call(s.names.Since(s.Main().tag), s.names.Channel).Urgent())
+	confirmed := s.readAll(noBucket)
+	return func(cancel <-chan struct{}) bool {
+		if !confirmed(cancel) || !sign.Wait(cancel) {
+			return false
+		}
+		reply, err := sign.Reply(1)
+		return err == nil && reply.Int(0) == 0 && !s.format1.Load()
+	}
+}
+
+func (s *Set) readAll(bucket string) (wait func(cancel <-chan struct{}) bool) {
 	var readings []Reading
 	for _, j := range s.journals {
 		if j.Up() {
-			r := j.read(bucketOf(cache))
+			r := j.read(bucket)
 			s.pipe.Send(r.Call.Urgent())
 			readings = append(readings, r)
 		}
 	}
-	return func() bool {
+	return func(cancel <-chan struct{}) bool {
 		for _, r := range readings {
+			if !r.Call.Wait(cancel) {
+				return false
+			}
 			if g, err := r.apply(); err != nil || r.from.began == 0 || g.last() != g.end {
 				return false
 			}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/tags"
 )
 
 // Alone takes the place of a [Topic] for a cache without a Store. Redis may never be
@@ -29,6 +30,9 @@ func (Alone) Readable(string) (generation int64, ok bool) { return 0, false }
 
 // Generation is never known.
 func (Alone) Generation() int64 { return 0 }
+
+// ConfirmGeneration has nothing to ask.
+func (Alone) ConfirmGeneration() (wait func(cancel <-chan struct{})) { return func(<-chan struct{}) {} }
 
 // RaisedAt is long ago.
 func (Alone) RaisedAt() clock.Instant { return 0 }
@@ -70,3 +74,34 @@ func (Alone) Deferred(string) bool { return false }
 
 // Detach has nothing to undo.
 func (Alone) Detach(Listener) {}
+
+// TagsAlone takes the place of [Tags] for a cache without a Store.
+type TagsAlone struct{ Own *tags.Table }
+
+// Table returns the cache's own.
+func (a TagsAlone) Table() *tags.Table { return a.Own }
+
+// Follow has nobody to follow.
+func (TagsAlone) Follow() {}
+
+// Start needs no stamp, as there are no records.
+func (TagsAlone) Start() tags.Start { return tags.Start{Tick: tags.Now()} }
+
+// Accept is never needed, as there are no records.
+func (TagsAlone) Accept([]string, tags.Stamp) *tags.Set { return nil }
+
+// ClearedAt is long ago.
+func (TagsAlone) ClearedAt() clock.Instant { return 0 }
+
+// Confirm has nothing to ask.
+func (TagsAlone) Confirm() (wait func(cancel <-chan struct{}) bool) {
+	return func(<-chan struct{}) bool { return true }
+}
+
+// Invalidate tells the table.
+func (a TagsAlone) Invalidate(_ context.Context, ids []string) error {
+	for _, id := range ids {
+		a.Own.Hear(id)
+	}
+	return nil
+}

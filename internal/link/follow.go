@@ -4,6 +4,7 @@ package link
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -149,4 +150,11 @@ func (t *Topic) hearGeneration(text string, raised bool) {
 		t.adopt(generation, raised, true)
 		t.inUse.Store(true) // if Redis has lost it already, the next round puts it back
 	}
+}
+
+// CatchUp applies every write that has reached Redis, in one round trip. It reports for the
+// writes of keys, and for those of tags, whether it is sure to have had them all.
+func (l *Link) CatchUp(ctx context.Context) (keys, tags bool) {
+	keysConfirmed, tagsConfirmed := l.journals.CatchUp(), l.tagLog.Confirm()
+	return keysConfirmed(ctx.Done()) && l.Linked(), tagsConfirmed(ctx.Done())
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/journal"
@@ -124,6 +125,7 @@ func (t *Topic) adopt(generation int64, raised, announced bool) {
 
 // InvalidateAll raises the generation. An error means that this is deferred.
 func (t *Topic) InvalidateAll(ctx context.Context) error {
+	t.lastCall.Store(t.link.calls.Add(1))
 	t.awaitReady(ctx)
 	before := t.generation.Load()
 	err := t.raise(ctx)
@@ -176,6 +178,25 @@ func (l *Link) announceGenerations() {
 	for t, a := range appends {
 		if _, err := a.Wait(l.ctx); err == nil {
 			t.unannounced = ""
+		}
+	}
+}
+
+// ConfirmGeneration asks for the generation, as the message of an InvalidateAll may still be on the
+// way. The function that it returns waits until that has been applied, or Redis has failed.
+func (t *Topic) ConfirmGeneration() (wait func(cancel <-chan struct{})) {
+	key := t.names.Generation()
+	call := t.link.pipe.Do(pipe.Command(key, "get", key))
+	return func(cancel <-chan struct{}) {
+		if !call.Wait(cancel) {
+			return
+		}
+		stored, _ := call.Result()
+		text, _ := stored.(string)
+		if fields := strings.Fields(text); len(fields) != 3 {
+			t.link.journals.CatchUp()(cancel) // they have what an evicted generation had
+		} else if generation, _ := strconv.ParseInt(fields[1], 10, 64); generation > t.Generation() {
+			t.hearGeneration(fields[1], fields[2] != "0")
 		}
 	}
 }

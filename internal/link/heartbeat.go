@@ -87,7 +87,7 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 		l.lose()
 	}
 	due := l.dueTopics()
-	failure = cmp.Or(failure, journalFailure, l.syncGenerations(due, answered, journalsWhole))
+	failure = cmp.Or(failure, journalFailure, l.syncGenerations(due, answered, journalsWhole), l.tagLog.sync(answered))
 	for _, shard := range repaired {
 		l.forgetKeyspace(shard)
 		shard.Restore()

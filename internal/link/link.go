@@ -44,6 +44,7 @@ type Link struct {
 	names    wire.Names
 	journals *journal.Set
 	writer   write.Writer
+	tagLog   *Tags
 	vetting  *vetting
 	log      *slog.Logger
 
@@ -58,6 +59,7 @@ type Link struct {
 
 	proven atomic.Pointer[subscription] // the subscription that heard the last heartbeat
 	breaks atomic.Uint64
+	calls  atomic.Uint64 // counts the program's writes
 	// losses counts the times that writes may have been missed for good, and lossesTold those
 	// that the listeners know of. The time before the first link counts as one.
 	losses, lossesTold atomic.Uint64
@@ -86,8 +88,8 @@ type Link struct {
 	changed  chan struct{} // closed and replaced after each round, and each try at the deferred writes
 }
 
-// New starts a link.
-func New(p *pipe.Pipe, names wire.Names, log *slog.Logger) *Link {
+// New starts a link. maxTags is how many invalidated tags it remembers.
+func New(p *pipe.Pipe, names wire.Names, maxTags int, log *slog.Logger) *Link {
 	l := &Link{
 		pipe: p, names: names, log: log,
 		vetting:     newVetting(),
@@ -105,6 +107,7 @@ func New(p *pipe.Pipe, names wire.Names, log *slog.Logger) *Link {
 	}
 	l.journals = journal.New(p, names, follower{l})
 	l.writer = write.Writer{Pipe: p, Journals: l.journals}
+	l.tagLog = newTags(l, maxTags)
 	l.losses.Store(1)
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	l.workers.Go(l.run)

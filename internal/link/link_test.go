@@ -90,7 +90,7 @@ func start(t *testing.T, addr string, hooks ...redis.Hook) *process {
 	pipe, err := pipe.New(client, 5*time.Second)
 	must(t, err)
 	names := wire.NewNames("levee", 0)
-	link, p := New(pipe, names, slog.New(slog.DiscardHandler)), new(process)
+	link, p := New(pipe, names, 1, slog.New(slog.DiscardHandler)), new(process)
 	t.Cleanup(func() {
 		link.Close()
 		pipe.Close()

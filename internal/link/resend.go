@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -48,7 +49,7 @@ func (l *Link) resend() {
 		}
 		for l.Deferred() > 0 && l.ctx.Err() == nil {
 			began, progress := clock.Now(), false
-			for _, t := range l.allTopics() {
+			for _, t := range l.topicsByLastCall() {
 				progress = t.pending.Len() > 0 && t.sendDeferred() || progress
 			}
 			l.wakeWaiters()
@@ -57,6 +58,17 @@ func (l *Link) resend() {
 			}
 		}
 	}
+}
+
+// topicsByLastCall puts the topics in the order in which the program last wrote to them. One
+// that invalidates a cache, and then another that is built on it, needs them to arrive so.
+func (l *Link) topicsByLastCall() []*Topic {
+	topics, calledAt := l.allTopics(), make(map[*Topic]uint64)
+	for _, t := range topics {
+		calledAt[t] = t.lastCall.Load()
+	}
+	slices.SortFunc(topics, func(a, b *Topic) int { return cmp.Compare(calledAt[a], calledAt[b]) })
+	return topics
 }
 
 // rest waits after a try at the deferred writes that took the given time, and in which none arrived.
@@ -80,7 +92,7 @@ func (t *Topic) sendDeferred() (progress bool) {
 		return false
 	}
 	filterUp := !t.mayHaveFilter() || p.Up(t.names.FilterKeys[0])
-	all, writes := t.pending.ToSend(pending.MaxDeferred, func(id string) bool { return filterUp && p.Up(t.names.Record(id)) })
+	all, writes := t.pending.ToSend(pending.MaxDeferred, func(id string) bool { return filterUp && p.Up(t.writtenKey(id)) })
 	if all != 0 && t.raise(ctx) == nil {
 		t.pending.SentAll(all)
 		progress = true

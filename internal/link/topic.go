@@ -39,6 +39,20 @@ type Listener interface {
 	FilterWentBack(before clock.Instant)
 }
 
+// deaf is a Listener that ignores everything.
+type deaf struct{}
+
+func (deaf) Written(string)                   {}
+func (deaf) Cleared()                         {}
+func (deaf) LeaseEnded(string, bool)          {}
+func (deaf) Missed()                          {}
+func (deaf) Relinked()                        {}
+func (deaf) WasWritten(string, clock.Instant) {}
+func (deaf) WasCleared(clock.Instant)         {}
+func (deaf) Added(string)                     {}
+func (deaf) Built()                           {}
+func (deaf) FilterWentBack(clock.Instant)     {}
+
 // A Topic is what the link knows of one cache name: its generation, and this
 // process's writes to it. Caches of one Store that share a name share a topic.
 type Topic struct {
@@ -49,6 +63,8 @@ type Topic struct {
 	listeners atomic.Pointer[[]Listener] // replaced under link.mu
 	lag       atomic.Int64               // the longest ReplicaLag among them
 	filtered  atomic.Bool                // the cache has a filter, here or elsewhere
+	hasWriter atomic.Bool                // a writer with no listener may use it at any time
+	lastCall  atomic.Uint64              // the place of the program's last write among the link's calls
 	lastWrite atomic.Int64               // when it was begun
 
 	// knownUnfiltered is set once Redis has said that the cache has no filter. Until then it may.
@@ -101,6 +117,14 @@ func (l *Link) Attach(names wire.Cache, replicaLag time.Duration, filtered bool,
 	return t
 }
 
+// AttachWriter returns the topic of a cache that this process only writes to.
+func (l *Link) AttachWriter(names wire.Cache) *Topic {
+	t := l.Attach(names, 0, false, deaf{})
+	t.hasWriter.Store(true)
+	t.Detach(deaf{}) // there may be any number of writers, and none is ever closed
+	return t
+}
+
 // Detach removes a listener. The topic stays until its deferred writes are sent.
 func (t *Topic) Detach(listener Listener) {
 	t.link.mu.Lock()
@@ -115,7 +139,7 @@ const linger = time.Minute
 
 func (t *Topic) unused() bool {
 	idle := clock.Now().Sub(clock.Instant(t.lastWrite.Load())) > linger+8*t.link.pipe.Timeout()
-	return idle && len(*t.listeners.Load()) == 0 && t.pending.Len() == 0
+	return idle && !t.hasWriter.Load() && len(*t.listeners.Load()) == 0 && t.pending.Len() == 0
 }
 
 func (t *Topic) each(tell func(Listener)) {
@@ -169,7 +193,12 @@ func (t *Topic) WaitSynced(ctx context.Context) error {
 }
 
 // synced reports whether the link has learned what it needs to know of a new topic.
-func (t *Topic) synced() bool { return t.generation.Load() != 0 && t.recalled() }
+func (t *Topic) synced() bool {
+	return t.generation.Load() != 0 && t.recalled() && t.link.tagLog.synced()
+}
+
+// isTags reports whether the topic is that of the tags, and no cache's.
+func (t *Topic) isTags() bool { return t.names.Name == wire.TagsName }
 
 func (t *Topic) deliver(m wire.Message) {
 	switch m.Kind {

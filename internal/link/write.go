@@ -55,6 +55,7 @@ func (t *Topic) WriteAndLease(ctx context.Context, id, holder string, leaseTTL t
 // The listeners come last. Were they told first, a read in between could fetch
 // the old value from Redis again.
 func (t *Topic) write(ctx context.Context, ids []string, leave remote.Remains) (_ []write.Outcome, failure error) {
+	t.lastCall.Store(t.link.calls.Add(1))
 	t.awaitReady(ctx)
 	outcomes := t.send(ctx, write.Request{IDs: ids, Leave: leave})
 	for i, o := range outcomes {
@@ -76,7 +77,11 @@ func (t *Topic) send(ctx context.Context, r write.Request) []write.Outcome {
 	t.lastWrite.Store(int64(clock.Now()))
 	repairs := t.pending.Repairs()
 	r.Names, r.Leave.Lag = t.names, time.Duration(t.lag.Load())
-	outcomes := t.link.writer.Write(ctx, r)
+	carry := t.link.writer.Write
+	if t.isTags() {
+		carry = t.link.tagLog.write
+	}
+	outcomes := carry(ctx, r)
 	for i, id := range r.IDs {
 		o := &outcomes[i]
 		if o.FilterErr == nil {
@@ -90,6 +95,14 @@ func (t *Topic) send(ctx context.Context, r write.Request) []write.Outcome {
 		}
 	}
 	return outcomes
+}
+
+// writtenKey returns the key in Redis that a write of id changes.
+func (t *Topic) writtenKey(id string) string {
+	if t.isTags() {
+		return t.names.TagLog()
+	}
+	return t.names.Record(id)
 }
 
 // Defer has an invalidation of each key sent later.

@@ -41,7 +41,9 @@ func newSegment[K comparable, V any](entries int, bytes int64, stale time.Durati
 	s := &segment[K, V]{stale: stale, capacity: int64(entries), weigh: func(K, *Entry[V]) uint32 { return 1 }}
 	options := otter.Options[K, *Entry[V]]{MaximumSize: entries}
 	if bytes > 0 {
-		s.capacity, s.weigh = bytes, func(_ K, e *Entry[V]) uint32 { return min(e.Size, math.MaxInt32) + entryBytes }
+		s.capacity, s.weigh = bytes, func(_ K, e *Entry[V]) uint32 {
+			return min(e.Size, math.MaxInt32) + entryBytes + uint32(e.Tags().Bytes())
+		}
 		options.MaximumSize, options.MaximumWeight, options.Weigher = 0, uint64(bytes), s.weigh
 	}
 	s.Cache = otter.Must(&options)
@@ -68,7 +70,7 @@ func (s *segment[K, V]) drop(key K) {
 }
 
 func (s *segment[K, V]) useless(e *Entry[V], now clock.Instant) bool {
-	return e.Fresh < now.Add(-s.stale)
+	return e.Fresh < now.Add(-s.stale) || e.Tags().Outdated()
 }
 
 func (s *segment[K, V]) sweep() {

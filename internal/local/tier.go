@@ -12,7 +12,7 @@ import (
 // Config sets up a tier. With neither bound, it holds nothing.
 type Config struct {
 	Entries int           // the bound on values
-	Bytes   int64         // or on their encoded size
+	Bytes   int64         // or on their Size
 	Stale   time.Duration // how long past Fresh a value is of use
 }
 
@@ -21,7 +21,7 @@ const (
 	minAbsent   = 1000 // unless the tier itself is smaller
 )
 
-// A Tier holds entries. Reads take no lock. The caller orders the changes: Put, Drop
+// A Tier holds entries, and hides those that a tag has outdated. Reads take no lock. The caller orders the changes: Put, Drop
 // and SetPinned must not overlap for one key, and Clear, MarkUnverified and Close
 // must not overlap with any change.
 type Tier[K comparable, V any] struct {
@@ -69,7 +69,7 @@ func (t *Tier[K, V]) Value(key K) (e *Entry[V]) {
 			return nil
 		}
 	}
-	return e
+	return e.Current()
 }
 
 // Absent returns the key's not-found, however old, or nil.
@@ -77,20 +77,20 @@ func (t *Tier[K, V]) Absent(key K) (e *Entry[V]) {
 	if s := t.segments.Load(); s != nil {
 		e, _ = s.absent.GetIfPresent(key)
 	}
-	return e
+	return e.Current()
 }
 
 // Peek returns either, and does not count as a use.
 func (t *Tier[K, V]) Peek(key K) *Entry[V] {
 	s := t.segments.Load()
 	if pinned := t.pins.get(key); pinned != nil || s == nil {
-		return pinned
+		return pinned.Current()
 	}
 	e, ok := s.values.GetEntryQuietly(key)
 	if !ok {
 		e, _ = s.absent.GetEntryQuietly(key)
 	}
-	return e.Value
+	return e.Value.Current()
 }
 
 // OnFastPath reports whether a read may return e and do nothing else.

@@ -6,38 +6,18 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 
-	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/errs"
 	"github.com/levee/levee/internal/flight"
-	"github.com/levee/levee/internal/local"
+	"github.com/levee/levee/internal/nested"
 	"github.com/levee/levee/internal/origin"
 	"github.com/levee/levee/internal/pipe"
 )
 
-// An outcome is what a load has come to for one key.
-type outcome[V any] struct {
-	entry *local.Entry[V]
-	err   error
-
-	loaded     bool // the loader gave a row or a not-found, so any older value is out of date
-	loadFailed bool // the loader ran and failed, which those who wait elsewhere are told
-
-	shareable bool   // the entry is to be stored in Redis
-	data      []byte // with this as its value
-	change    flight.Change
-}
-
-func (o *outcome[V]) answer() flight.Answer[V] {
-	return flight.Answer[V]{Entry: o.entry, Source: flight.Origin, Err: o.err}
-}
-
 // load is the step of Loading.
 func (b *batch[K, V]) load() {
-	began := clock.Now()
-	unknownWrite := b.confirmWrites(began)
-	rows, load, err := b.callLoader()
+	basis := b.newBasis()
+	rows, load, err := b.callLoader(basis)
 	if load.Started() && b.need.Class.IsBackground() {
 		b.Count.BackgroundLoads.Add(1)
 	}
@@ -50,7 +30,7 @@ func (b *batch[K, V]) load() {
 		}
 		switch {
 		case row.Err == nil || errs.IsNotFound(row.Err):
-			a.outcome = b.outcomeOf(a, row, began, b.lagEnd(a, unknownWrite()))
+			a.outcome = b.outcomeOf(a, row, basis)
 		case b.closed():
 			a.outcome = &outcome[V]{err: errs.ErrClosed}
 		case load.Withdrawn():
@@ -92,7 +72,21 @@ func (b *batch[K, V]) inherited() origin.Requester {
 	return r
 }
 
-func (b *batch[K, V]) callLoader() (rows []Row[V], load *origin.Load, err error) {
+// loaded is what a call of the loader has come to.
+type loaded[V any] struct {
+	rows   []Row[V]
+	inputs nested.Inputs
+}
+
+// nesting tells the reads that the loader makes what depends on them.
+func (b *batch[K, V]) nesting() nested.Load {
+	return nested.Load{
+		Tags: b.cfg.Tags.Table(), Shared: b.anyLeased(),
+		Patient: b.need.Class.IsBackground() || slices.ContainsFunc(b.attempts, func(a *attempt[K, V]) bool { return a.flight.Patient() }),
+	}
+}
+
+func (b *batch[K, V]) callLoader(basis *basis) (rows []Row[V], load *origin.Load, err error) {
 	load = &origin.Load{
 		Parent: b.parent, Permit: b.claim.Permit(), ForProbe: b.need.ForProbe(),
 		For: b.inherited(), Source: &b.source, IDs: make([]string, len(b.attempts)),
@@ -112,13 +106,18 @@ func (b *batch[K, V]) callLoader() (rows []Row[V], load *origin.Load, err error)
 	}
 
 	b.running.Add(1) // a loader that ignores its context outlives the batch
-	rows, err = origin.Run(ctx, b.cfg.Origin, load, func(ctx context.Context) ([]Row[V], error) {
+	nesting := b.nesting()
+	result, err := origin.Run(ctx, b.cfg.Origin, load, func(ctx context.Context) (result loaded[V], err error) {
 		defer b.running.Done()
 		if b.loadCtxErr != nil {
-			return nil, b.loadCtxErr
+			return result, b.loadCtxErr
 		}
-		return b.cfg.Load(ctx, keys)
+		scope := nested.Begin(ctx, nesting)
+		defer func() { result.inputs = scope.End() }()
+		result.rows, err = b.cfg.Load(scope, keys)
+		return result, err
 	})
+	rows, basis.inputs = result.rows, result.inputs
 	if !load.Started() {
 		b.running.Done()
 	}
@@ -132,47 +131,6 @@ func (b *batch[K, V]) beginBackoff(a *attempt[K, V], err error) {
 		b.cfg.Policy.Failures.Note(a.flight.Key, err)
 		b.logReload.Do(func() { b.cfg.Log.Warn("levee: a reload failed; the cached copy is served meanwhile", "error", err) })
 	}
-}
-
-// outcomeOf makes the entry for a row, and decides which tiers get it.
-func (b *batch[K, V]) outcomeOf(a *attempt[K, V], row Row[V], began, lagEnd clock.Instant) *outcome[V] {
-	o := &outcome[V]{loaded: true, change: flight.Drop}
-	b.cfg.Policy.Failures.Forget(a.flight.Key)
-	o.entry, o.err = b.cfg.Policy.NewEntry(a.flight.Key, row.Value, !row.Found, a.record.BornAt(began), lagEnd)
-	if o.err != nil || o.entry.TTL == 0 {
-		return o
-	}
-	data, err := b.cfg.Remote.Encode(o.entry)
-	if o.data, o.shareable = data, err == nil; o.shareable || !b.cfg.NeedsEncoding {
-		o.change = flight.Store
-	}
-	return o
-}
-
-// confirmWrites is for a loader that may read a replica. A write that came before the lease
-// does not fence the fill, and its message may not have arrived, so Redis is asked while the
-// loader runs. The function that it returns gives the time of a write that may not be known.
-func (b *batch[K, V]) confirmWrites(began clock.Instant) (unknownWrite func() clock.Instant) {
-	if b.cfg.Policy.Lag == nil || !b.anyLeased() {
-		return b.cfg.FleetClearedAt
-	}
-	confirmed := sync.OnceValue(b.cfg.ConfirmWrites())
-	return func() clock.Instant {
-		if confirmed() {
-			return b.cfg.FleetClearedAt()
-		}
-		return began
-	}
-}
-
-// lagEnd is until when the attempt's load may have missed a write, if it read a replica.
-func (b *batch[K, V]) lagEnd(a *attempt[K, V], unknownWrite clock.Instant) clock.Instant {
-	lag := b.cfg.Policy.Lag
-	end := lag.End(a.record.ID(), unknownWrite)
-	if lag != nil && a.record.Leased() {
-		return max(end, a.record.LagEnd()) // no journal has the writes of a process of format 1
-	}
-	return end
 }
 
 func (b *batch[K, V]) anyLeased() bool {
@@ -192,7 +150,7 @@ func (b *batch[K, V]) fill() {
 		if !a.record.Leased() {
 			a.flight.End(a.outcome.answer(), a.outcome.change)
 			a.on(leaseEnded)
-		} else if a.outcome.err == nil {
+		} else if a.outcome.loaded && a.outcome.err == nil {
 			a.flight.AnswerEarly(a.outcome.answer())
 		}
 	}

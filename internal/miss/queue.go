@@ -60,7 +60,7 @@ func (b *batch[K, V]) enterQueue() bool {
 	now := clock.Now()
 	b.each(queued, func(a *attempt[K, V]) {
 		// A key in back-off is not loaded while its callers can take the copy instead.
-		if err := b.cfg.Policy.Failures.InBackoff(a.flight.Key, now); err != nil && b.hasLastResort(a) {
+		if err := b.cfg.Policy.Failures.InBackoff(a.flight.Key, now); err != nil && b.hasLastResort(a) && !a.flight.Poll(b.wake).Choosy {
 			a.fail(err)
 		}
 	})

@@ -127,6 +127,9 @@ func (r *Resolver[K, V]) afterRead(a *attempt[K, V], found remote.ReadResult[V])
 func (r *Resolver[K, V]) endWithoutLoad(a *attempt[K, V], e *local.Entry[V], redisAnswered bool, now clock.Instant) bool {
 	policy, key := r.cfg.Policy, a.flight.Key
 	switch {
+	case e != nil && e.Born < a.flight.BornAfter():
+		return false
+
 	case e != nil && now < policy.DueAt(key, e):
 		return r.endWithHit(a, e)
 
@@ -177,7 +180,7 @@ func (r *Resolver[K, V]) endIfFilled(a *attempt[K, V], found remote.ReadResult[V
 	}
 	now := clock.Now()
 	e := r.adopt(a, found.Entry, now)
-	return e != nil && now < e.Fresh && r.endWithHit(a, e)
+	return e != nil && now < e.Fresh && e.Born >= a.flight.BornAfter() && r.endWithHit(a, e)
 }
 
 // recheck is the step of Rechecking. Without Redis, a key is free to load.

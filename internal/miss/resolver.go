@@ -16,6 +16,7 @@ import (
 	"github.com/levee/levee/internal/local"
 	"github.com/levee/levee/internal/origin"
 	"github.com/levee/levee/internal/remote"
+	"github.com/levee/levee/internal/tags"
 )
 
 // Config is the parts of a cache that a miss passes through.
@@ -26,6 +27,7 @@ type Config[K comparable, V any] struct {
 	Policy  *freshness.Policy[K, V]
 	Remote  *remote.Tier[V]
 	Origin  *origin.Origin
+	Tags    tags.Source
 
 	// Load returns a row for each key. It may return rows along with an error, if each
 	// has an error of its own. It is given at most MaxBatch keys.
@@ -39,7 +41,8 @@ type Config[K comparable, V any] struct {
 	// reports whether the Policy's Lag has them all.
 	ConfirmWrites func() (wait func() bool)
 
-	// These two are the user's, and may be nil.
+	// These are the user's, and may be nil.
+	TagsOf      func(key K, value V, found bool) []string
 	LoadContext func(load, caller context.Context) context.Context
 	Lock        func(ctx context.Context, id string) (unlock func(), err error)
 
@@ -98,6 +101,8 @@ type Read[K comparable, V any] struct {
 	NeedsFlight bool
 	Record      remote.Key
 	Interest    flight.Interest
+	// NoStale has it fail where it would get a stale answer, and NoLoad where it would need a load.
+	NoStale, NoLoad bool
 
 	Answer flight.Answer[V]
 	Stale  bool
@@ -105,7 +110,7 @@ type Read[K comparable, V any] struct {
 	Invalid, Filtered bool
 
 	flight *flight.Flight[K, V]
-	late   bool // it is its flight's latecomer
+	late   bool // its flight's answer will not do, so it joins the next
 }
 
 var errSelfRead = errors.New("levee: the loader of a key reads that same key, and would wait for itself")
@@ -113,6 +118,7 @@ var errSelfRead = errors.New("levee: the loader of a key reads that same key, an
 // Resolve joins the flight of each read that needs one, starts those that are new, and
 // waits for the answers until ctx ends. It does not use ctx once it has returned.
 func (r *Resolver[K, V]) Resolve(ctx context.Context, reads []Read[K, V]) {
+	r.lookWithoutFlights(ctx, reads)
 	from, loan := r.identify(ctx, reads)
 	defer loan.End()
 	r.joinAndStart(ctx, from, reads)
@@ -158,6 +164,7 @@ func (r *Resolver[K, V]) identify(ctx context.Context, reads []Read[K, V]) (from
 			loan = from.parent.Lend(r.cfg.Origin)
 		}
 		in.Class, in.Tenant, in.Loan = from.requester.ClassOf(in.Class), from.requester.Tenant, loan
+		in.Since = tags.Now()
 	}
 	return from, loan
 }
@@ -194,7 +201,7 @@ func (r *Resolver[K, V]) join(ctx context.Context, read *Read[K, V], parent *ori
 	err := ctx.Err()
 	if err != nil && !read.Interest.Class.IsBackground() {
 		// A value that this process has just loaded is as good as one in its local tier.
-		if a, ok := r.cfg.Flights.EarlyAnswer(read.Key); ok {
+		if a, ok := r.cfg.Flights.EarlyAnswer(read.Key); ok && !read.Interest.SkipLocal && a.Entry.Born >= read.Interest.BornAfter {
 			read.Answer, read.Stale = a, false
 			return false
 		}
@@ -209,6 +216,7 @@ func (r *Resolver[K, V]) join(ctx context.Context, read *Read[K, V], parent *ori
 		r.Count.Coalesced.Add(1)
 	}
 	read.Answer, read.Stale, read.late = flight.Answer[V]{Err: err}, false, role == flight.Latecomer
+	read.Interest.Again = read.Interest.Again || role == flight.Starter
 	return role == flight.Starter
 }
 
@@ -217,7 +225,8 @@ func (r *Resolver[K, V]) awaitAll(ctx context.Context, reads []Read[K, V], mayRe
 	for i := range reads {
 		read := &reads[i]
 		if read.flight != nil && !read.Interest.Unattended {
-			r.await(ctx, read, read.late && mayRejoin)
+			read.late = read.late && mayRejoin
+			r.await(ctx, read)
 		}
 		read.flight = nil
 	}
@@ -225,33 +234,53 @@ func (r *Resolver[K, V]) awaitAll(ctx context.Context, reads []Read[K, V], mayRe
 	// A latecomer who has neither time nor a value gets its error from joining again.
 	for i := range reads {
 		if read := &reads[i]; read.late && mayRejoin && (ctx.Err() == nil || read.Answer.Entry == nil) {
-			read.NeedsFlight, rejoin = true, true
+			read.NeedsFlight, read.Interest.Again, rejoin = true, true, true
 		}
 	}
 	return rejoin
 }
 
 // await takes the flight's answer, or a stale copy in place of a failure.
-func (r *Resolver[K, V]) await(ctx context.Context, read *Read[K, V], late bool) {
+func (r *Resolver[K, V]) await(ctx context.Context, read *Read[K, V]) {
 	warming := read.Interest.Class.IsBackground() // only a stored, fresh value will do
-	a, ok := read.flight.Wait(ctx.Done(), read.Interest, warming || late)
+	needsFresh, demand := warming || read.NoStale, read.Interest.Demand
+	a, ok := read.flight.Wait(ctx.Done(), read.Interest, warming || read.late)
 	if !ok {
 		a.Err = ctx.Err()
 	}
 	now := clock.Now()
-	if late && a.Entry != nil && now >= a.Entry.Fresh {
+	switch {
+	case a.Entry == nil:
+	case read.late && (now >= a.Entry.Fresh || demand.SkipLocal):
 		a = flight.Answer[V]{} // it did not wait for the load, so the bound on age holds for it
+	case !demand.Again && (!flight.Suits(demand, a) || a.BuiltOnStale && needsFresh):
+		a, read.late = flight.Answer[V]{}, true
+	case a.BuiltOnStale && needsFresh:
+		a = flight.Answer[V]{Err: errBuiltOnStale}
 	}
 	walkedAway := !ok && errors.Is(a.Err, context.Canceled)
 	if a.Err != nil && !warming && !walkedAway && !r.closed() {
-		if stale := read.flight.Copy(); stale.Entry != nil && now < r.cfg.Policy.LastResortUntil(read.Key, stale.Entry) {
+		stale := read.flight.Copy()
+		if stale.Entry != nil && now < r.cfg.Policy.LastResortUntil(read.Key, stale.Entry) && flight.Suits(demand, stale) &&
+			(!read.late || !demand.SkipLocal) && (!read.NoStale || !r.isStale(stale, now)) {
 			a = stale
 		}
 	}
-	// What a load returns is that load's answer, however long it took.
-	read.Answer = a
-	read.Stale = a.Entry != nil && a.Source != flight.Origin &&
-		(now >= a.Entry.Fresh || a.Source == flight.Local && r.cfg.Local.Unverified(a.Entry))
+	read.Answer, read.Stale = a, a.Entry != nil && r.isStale(a, now)
+	if read.Stale && read.NoStale { // it has expired since the flight found it
+		read.Answer, read.Stale = flight.Answer[V]{Err: errExpired}, false
+		read.late = !demand.Again
+	}
+}
+
+var errExpired = errors.New("levee: the value expired while it was being read")
+
+// isStale is false for what a load returns, however long that took, unless it was built on stale values.
+func (r *Resolver[K, V]) isStale(a flight.Answer[V], now clock.Instant) bool {
+	if a.Source == flight.Origin {
+		return a.BuiltOnStale
+	}
+	return now >= a.Entry.Fresh || a.Source == flight.Local && r.cfg.Local.Unverified(a.Entry)
 }
 
 func (r *Resolver[K, V]) closed() bool { return r.ctx.Err() != nil }

@@ -20,6 +20,7 @@ const (
 	forever use = "a TTL of Forever does not hold"
 	filters use = "no cache can have a Filter"
 	budget  use = "FleetMaxLoads cannot be shared"
+	tagging use = "tags cannot be used"
 	hotKeys use = "WarmHot learns no keys"
 	runID   use = "a restart or failover may go unnoticed, and so may shards behind one address"
 	stalled use = "a process of format 1 that stalls for 10 s can miss a write"
@@ -71,6 +72,9 @@ var storeSteps = []step{
 	{"ZRANK", "key, 'x'", budget},
 	{"ZRANGEBYSCORE", "key, 0, 0", budget},
 	{"ZREVRANGEBYSCORE", "key, 0, 0", budget},
+	{"ZRANGE", "key, 0, 0", tagging},
+	{"ZCARD", "key", tagging},
+	{"ZREMRANGEBYRANK", "key, 1, 1", tagging},
 	{"ZREM", "key, 'x'", budget},
 	{"DEL", "key", always},
 

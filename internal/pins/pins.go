@@ -89,7 +89,15 @@ func (s *Schedule[K]) Wake() {
 
 // Run refreshes each pinned key when it is due, until ctx ends. Every process that
 // pins a key does so, and the lease picks one to load it.
-func (s *Schedule[K]) Run(ctx context.Context) {
+//
+// watch is called once there is a pin, so that a cache with none costs its writers nothing.
+func (s *Schedule[K]) Run(ctx context.Context, watch func() (stop func())) {
+	var stop func()
+	defer func() {
+		if stop != nil {
+			stop()
+		}
+	}()
 	for next := clock.Never; ; { // a pass before any news would split the batch of the first Pin
 		var timer <-chan time.Time
 		if next != clock.Never {
@@ -100,6 +108,9 @@ func (s *Schedule[K]) Run(ctx context.Context) {
 		case <-s.news:
 		case <-ctx.Done():
 			return
+		}
+		if stop == nil && s.any() {
+			stop = watch()
 		}
 		due, at, pins := s.due()
 		s.cfg.Refresh(due)
@@ -112,6 +123,12 @@ func (s *Schedule[K]) Run(ctx context.Context) {
 			return
 		}
 	}
+}
+
+func (s *Schedule[K]) any() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.pins) > 0
 }
 
 // due returns the keys to refresh now, and when to look again.

@@ -32,7 +32,7 @@ func TestKeyThatStaysDueIsRefreshedEverMoreSlowly(t *testing.T) {
 		s.Wake()
 		ctx, cancel := context.WithTimeout(t.Context(), 72*time.Second)
 		defer cancel()
-		s.Run(ctx)
+		s.Run(ctx, func() func() { return func() {} })
 		if got, want := fmt.Sprint(refreshed), "[1m0s 1m1s 1m3s 1m7s 1m11s]"; got != want {
 			t.Errorf("refreshed at %s, want %s", got, want)
 		}

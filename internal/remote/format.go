@@ -28,12 +28,14 @@ type Value struct {
 	TTL        time.Duration // what it was given, and what a slide gives again
 	Absent     bool          // a cached not-found
 	Lagging    bool          // loaded so soon after a write that a replica may have answered
+	Tagged     bool          // Data begins with the tags; see tagged.go
 	Data       []byte
 }
 
 const (
 	flagAbsent = 1 << iota
 	flagLagging
+	flagTagged
 )
 
 // header renders all but v.Data, as decimal fields that Lua can read:
@@ -49,6 +51,9 @@ func header(v Value, a clock.Anchor) []byte {
 	}
 	if v.Lagging {
 		flags |= flagLagging
+	}
+	if v.Tagged {
+		flags |= flagTagged
 	}
 	b := append(make([]byte, 0, 112), formatVersion...)
 	for _, n := range [...]int64{
@@ -81,7 +86,7 @@ func parse(head, data string, a clock.Anchor) (Value, error) {
 	if v.TTL = clock.Forever; n[4] < int64(clock.NeverStamp) {
 		v.TTL = time.Duration(n[4]) * time.Microsecond
 	}
-	v.Absent, v.Lagging = n[5]&flagAbsent != 0, n[5]&flagLagging != 0
+	v.Absent, v.Lagging, v.Tagged = n[5]&flagAbsent != 0, n[5]&flagLagging != 0, n[5]&flagTagged != 0
 	return v, nil
 }
 

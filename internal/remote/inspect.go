@@ -21,6 +21,7 @@ type Contents struct {
 type Version struct {
 	Name string
 	Value
+	Tagging
 	Damage string
 }
 
@@ -66,10 +67,14 @@ func inspectVersion(name string, fields map[string]string, a clock.Anchor) Versi
 	data, hasData := fields["v:"+name]
 	value, err := parse(head, data, a)
 	if err == nil {
-		return Version{Name: name, Value: value}
+		if value, tagging, err := cutTags(value); err == nil {
+			return Version{Name: name, Value: value, Tagging: tagging}
+		}
 	}
 	v := Version{Name: name, Value: Value{Data: []byte(data)}}
 	switch {
+	case err == nil:
+		v.Damage = "the tags cannot be read"
 	case !hasHead:
 		v.Damage = "the value has no header"
 	case !strings.HasPrefix(head, formatVersion+" "):

@@ -155,11 +155,14 @@ func (t *Tier[V]) Fill(r *Record, e *local.Entry[V], data []byte, keep clock.Ins
 		Generation: r.generation, Born: e.Born, Fresh: e.Fresh, Keep: keep, TTL: e.TTL,
 		Absent: e.Absent, Lagging: e.Lagging, Data: data,
 	}
+	if e.Tags() != nil {
+		v = withTags(v, e.Tags())
+	}
 	var expiry any = ""
 	if keep := r.lease.anchor.Stamp(keep); r.lease.newRecord && keep < clock.NeverStamp {
 		expiry = int64(keep+999) / 1000 // spares the script working it out
 	}
-	r.call = t.fill.Call(r.name, r.lease.holder, header(v, r.lease.anchor), data, expiry).Urgent()
+	r.call = t.fill.Call(r.name, r.lease.holder, header(v, r.lease.anchor), v.Data, expiry).Urgent()
 	return r.call
 }
 

@@ -23,7 +23,7 @@ return eachKey(now, 3, 2, function(key, holder, rejected)
 
     if header and header ~= rejected then
       local written, fresh = times(header)
-      if written and written >= generation and fresh > now then
+      if written and (written >= generation or written == 0) and fresh > now then -- 0: it has tags, and the caller decides
         return {'value', header, redis.call('HGET', key, valueField) or ''}
       end
     end

@@ -11,6 +11,7 @@ import (
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/local"
 	"github.com/levee/levee/internal/pipe"
+	"github.com/levee/levee/internal/tags"
 )
 
 // A Record is one attempt's dealings with a key's record. One goroutine uses it at a time.
@@ -67,6 +68,18 @@ func (t *Tier[V]) Read(r *Record) *pipe.Call {
 	return r.call
 }
 
+// ConfirmGeneration is for reads that must obey an InvalidateAll that this process has not heard
+// of. It comes before they are sent, and the function that it returns before their results.
+func (t *Tier[V]) ConfirmGeneration() (wait func(cancel <-chan struct{})) {
+	return t.cfg.Topic.ConfirmGeneration()
+}
+
+// LatestResult is ReadResult by the generation that is known now.
+func (t *Tier[V]) LatestResult(r *Record) ReadResult[V] {
+	r.generation = t.cfg.Topic.Generation()
+	return t.ReadResult(r)
+}
+
 // ReadResult waits for the reply to Read. What belongs to an earlier generation is left out.
 func (t *Tier[V]) ReadResult(r *Record) ReadResult[V] {
 	if r.call == nil {
@@ -86,22 +99,38 @@ func (t *Tier[V]) ReadResult(r *Record) ReadResult[V] {
 	}
 }
 
-func (t *Tier[V]) entryOf(r *Record, header, data string) (e *local.Entry[V]) {
+func (t *Tier[V]) entryOf(r *Record, header, data string) *local.Entry[V] {
 	if header == "" {
 		return nil
 	}
 	r.rejected = header
-	v, err := parse(header, data, r.call.Anchor())
-	if err == nil && v.Generation >= r.generation {
-		if t.cfg.Slides {
-			v.Data = bytes.Clone(v.Data) // a codec may change its input, and Slide needs it again
-		}
-		e, err = t.decode(v)
-	}
+	e, err := t.open(r, header, data)
 	if err != nil {
 		t.noteUnreadable(err)
 	}
 	return e
+}
+
+// open returns no entry and no error for a value that a write has outdated.
+func (t *Tier[V]) open(r *Record, header, data string) (*local.Entry[V], error) {
+	v, err := parse(header, data, r.call.Anchor())
+	if err != nil {
+		return nil, err
+	}
+	v, tagging, err := cutTags(v)
+	if err != nil || v.Generation < r.generation {
+		return nil, err
+	}
+	var set *tags.Set
+	if v.Tagged {
+		if set = t.cfg.Tags.Accept(tagging.Names, tagging.Stamp); set == nil {
+			return nil, nil
+		}
+	}
+	if t.cfg.Slides {
+		v.Data = bytes.Clone(v.Data) // a codec may change its input, and Slide needs it again
+	}
+	return t.decode(v, set)
 }
 
 // leaseEnd returns 0 for a lease that is over, damaged or of an earlier generation.

@@ -20,12 +20,14 @@ import (
 	"github.com/levee/levee/internal/guard"
 	"github.com/levee/levee/internal/local"
 	"github.com/levee/levee/internal/pipe"
+	"github.com/levee/levee/internal/tags"
 	"github.com/levee/levee/internal/wire"
 )
 
 // Config sets up a Tier.
 type Config[V any] struct {
 	Topic Topic
+	Tags  tags.Source
 	// These two run the user's Codec.
 	Encode func(V) ([]byte, error)
 	Decode func(data []byte, into *V) error
@@ -37,6 +39,7 @@ type Config[V any] struct {
 	Pipe       *pipe.Pipe
 	Names      wire.Cache
 	Version    string
+	HasTags    bool // Config.Tags is set
 	LeaseTTL   time.Duration
 	ReplicaLag time.Duration
 	Slides     bool // Slide may be called
@@ -63,6 +66,9 @@ type Tier[V any] struct {
 
 // New returns a tier.
 func New[V any](cfg Config[V]) *Tier[V] {
+	if cfg.HasTags {
+		cfg.Version += taggedSuffix
+	}
 	header, value, prefix := "h:"+cfg.Version, "v:"+cfg.Version, cfg.Names.Record("")
 	channel, leaseMs := cfg.Names.Channel, milliseconds(cfg.LeaseTTL)
 	rejections := newRejections(cfg.Pipe, cfg.Names.Prefix, cfg.Log)
@@ -143,8 +149,7 @@ func (t *Tier[V]) Encode(e *local.Entry[V]) ([]byte, error) {
 		err = errTooLarge
 	}
 	if err != nil {
-		t.unstorable.Add(1)
-		t.logUnstorable.Do(func() { t.cfg.Log.Warn("levee: a value cannot be stored, so each process loads it", "error", err) })
+		t.NoteUnstorable(err)
 		return nil, err
 	}
 	e.Size = uint32(len(data))
@@ -152,8 +157,15 @@ func (t *Tier[V]) Encode(e *local.Entry[V]) ([]byte, error) {
 	return data, nil
 }
 
-func (t *Tier[V]) decode(v Value) (*local.Entry[V], error) {
-	e := &local.Entry[V]{Born: v.Born, Fresh: v.Fresh, TTL: v.TTL, Absent: v.Absent, Lagging: v.Lagging}
+// NoteUnstorable counts and logs a value that is kept out of Redis.
+func (t *Tier[V]) NoteUnstorable(reason error) {
+	t.unstorable.Add(1)
+	t.logUnstorable.Do(func() { t.cfg.Log.Warn("levee: a value cannot be stored, so each process loads it", "error", reason) })
+}
+
+func (t *Tier[V]) decode(v Value, set *tags.Set) (*local.Entry[V], error) {
+	e := local.NewEntry[V](set)
+	e.Born, e.Fresh, e.TTL, e.Absent, e.Lagging = v.Born, v.Fresh, v.TTL, v.Absent, v.Lagging
 	if v.Absent {
 		return e, nil
 	}

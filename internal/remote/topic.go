@@ -14,6 +14,7 @@ type Topic interface {
 	Linked() bool
 	Readable(id string) (generation int64, ok bool)
 	Generation() int64
+	ConfirmGeneration() (wait func(cancel <-chan struct{}))
 	WriteAndLease(ctx context.Context, id, holder string, leaseTTL time.Duration) (clock.Anchor, error)
 	Defer(ids ...string)
 }

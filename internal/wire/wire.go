@@ -45,6 +45,9 @@ func (n Names) Since(tag int) string { return n.Prefix + ":since:{" + strconv.It
 // Journal is the key of a journal of writes. It shares a Cluster slot with Since(tag).
 func (n Names) Journal(tag int) string { return n.Prefix + ":journal:{" + strconv.Itoa(tag) + "}" }
 
+// TagLog is the key that says when each tag was last invalidated. It shares a Cluster slot with the main journal.
+func (n Names) TagLog() string { return n.Prefix + ":tags:{0}" }
+
 // Ledger is the keys of an origin's permits: the ledger of format 1, the roster, and the
 // roster's indexes. The first is the hash tag of the rest, which puts all on one Cluster slot.
 func (n Names) Ledger(origin string) []string {
@@ -66,8 +69,15 @@ type Cache struct {
 }
 
 // Cache returns the names of the cache with the given name.
-func (n Names) Cache(name string) Cache {
-	name = Escape(name)
+func (n Names) Cache(name string) Cache { return n.escaped(Escape(name)) }
+
+// TagsName is the name under which tags are written. No cache's is the same, once escaped.
+const TagsName = "*tags"
+
+// Tags returns the names under which tags are written, as if they were the keys of a cache.
+func (n Names) Tags() Cache { return n.escaped(TagsName) }
+
+func (n Names) escaped(name string) Cache {
 	filter := n.Prefix + ":filter:{" + name + "}"
 	return Cache{Names: n, Name: name, FilterKeys: []string{filter, filter + ":scan", filter + ":upload"}, records: n.Prefix + ":record:" + name + ":"}
 }

@@ -83,7 +83,8 @@ func (w *Writer) Write(ctx context.Context, r Request) []Outcome {
 	return outcomes
 }
 
-func (r Request) entry(ids []string) journal.Entry {
+// Entry returns the journal's entry for some of the request's keys.
+func (r Request) Entry(ids []string) journal.Entry {
 	return journal.Entry{Kind: journal.Written, Sender: r.Names.Process, Cache: r.Names.Name, Items: ids}
 }
 
@@ -91,7 +92,7 @@ func (w *Writer) inOneStep(ctx context.Context, r Request) []Outcome {
 	j, chunks := w.Journals.Main(), slices.Collect(slices.Chunk(r.IDs, keysPerEntry))
 	calls := make([]*pipe.Call, len(chunks))
 	for i, ids := range chunks {
-		keys, args := j.Arguments(r.entry(ids))
+		keys, args := j.Arguments(r.Entry(ids))
 		keys = append(slices.Grow(keys, 2+len(ids)), r.Names.FilterKeys[:2]...)
 		for _, id := range ids {
 			keys = append(keys, r.Names.Record(id))
@@ -153,7 +154,7 @@ func (w *Writer) inTwoSteps(ctx context.Context, r Request) (outcomes []Outcome,
 			outcomes = append(outcomes, o)
 		}
 		if len(announced) > 0 {
-			appends[i] = w.Journals.Append(r.entry(announced))
+			appends[i] = w.Journals.Append(r.Entry(announced))
 		}
 	}
 

@@ -1,0 +1,64 @@
+package levee
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/levee/levee/internal/clock"
+)
+
+// ReadOptions make some reads of a cache stricter than the rest. They do not pass on to the
+// reads that a loader makes.
+type ReadOptions struct {
+	// SkipLocal reads Redis in place of the local tier, and so sees every write that has reached
+	// it, from any process. While Redis is down each such read needs a load. Without a Store,
+	// the local tier has every write, and this changes nothing.
+	SkipLocal bool
+	// MaxAge has a value reloaded if its load began longer ago than this, once for the fleet.
+	// Such a value is no stale copy either. Zero means no limit.
+	MaxAge time.Duration
+	// NoStale gives an error in place of a stale copy or Fallback.
+	NoStale bool
+	// NoLoad gives [ErrNotCached] in place of a load, and never starts or waits for one.
+	NoLoad bool
+}
+
+func (o ReadOptions) check() error {
+	if o.MaxAge < 0 {
+		return fmt.Errorf("levee: ReadOptions.MaxAge is %v; it must not be negative", o.MaxAge)
+	}
+	return nil
+}
+
+// A Reader is a cache as it is read with some options. It shares the cache's entries and loads.
+type Reader[K comparable, V any] struct {
+	c       *Cache[K, V]
+	options ReadOptions
+}
+
+// With returns a Reader, which is cheap enough to make for one read.
+func (c *Cache[K, V]) With(options ReadOptions) Reader[K, V] { return Reader[K, V]{c, options} }
+
+// Get is [Cache.Get].
+func (r Reader[K, V]) Get(ctx context.Context, key K) (V, error) {
+	result, err := r.Lookup(ctx, key)
+	return result.Value, err
+}
+
+// Lookup is [Cache.Lookup].
+func (r Reader[K, V]) Lookup(ctx context.Context, key K) (Result[V], error) {
+	if err := r.options.check(); err != nil {
+		return Result[V]{}, err
+	}
+	q := r.c.newRequest(ctx, r.options)
+	return r.c.lookup(ctx, &q, key, r.c.local.Value(key), clock.Now())
+}
+
+// GetMany is [Cache.GetMany]. With NoLoad, the keys that are not cached are in the error.
+func (r Reader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
+	if err := r.options.check(); err != nil {
+		return nil, err
+	}
+	return r.c.getMany(ctx, r.options, keys)
+}

@@ -1,0 +1,63 @@
+package levee
+
+import (
+	"context"
+
+	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/flight"
+	"github.com/levee/levee/internal/miss"
+	"github.com/levee/levee/internal/nested"
+	"github.com/levee/levee/internal/tags"
+)
+
+// A request is what all the reads of one call have in common.
+type request struct {
+	demand          flight.Demand
+	noStale, noLoad bool
+	scope           *nested.Scope // of the loader that makes the call, if one does
+
+	// askedFleet is set once the process has tried to catch up with the fleet's writes for this
+	// call, and the other two say whether it has.
+	askedFleet, knowsKeys, knowsTags bool
+}
+
+// newRequest comes before the call's first look at the local tier.
+func (c *Cache[K, V]) newRequest(ctx context.Context, options ReadOptions) request {
+	q := request{noStale: options.NoStale, noLoad: options.NoLoad, scope: nested.Of(ctx)}
+	q.demand.Patient = options.NoStale || q.scope != nil && q.scope.Patient
+	if options.MaxAge > 0 {
+		q.demand.BornAfter = max(clock.Now().Add(-options.MaxAge), 0)
+	}
+	if s := c.cfg.Store; s != nil {
+		if q.askedFleet = q.scope != nil && q.scope.Shared; q.askedFleet {
+			q.knowsKeys, q.knowsTags = q.scope.CatchUp(ctx, s.link)
+		}
+		q.demand.SkipLocal = options.SkipLocal || q.askedFleet && !q.knowsKeys
+	}
+	return q
+}
+
+// catchUp reports whether the process has every write of a key that came before the call.
+func (q *request) catchUp(ctx context.Context, store *Store) bool {
+	if !q.askedFleet {
+		q.askedFleet = true
+		q.knowsKeys, q.knowsTags = store.link.CatchUp(ctx)
+	}
+	return q.knowsKeys
+}
+
+// noteInput tells the loader that makes a read what it has got.
+func (c *Cache[K, V]) noteInput(q *request, r *miss.Read[K, V]) {
+	in := nested.Input{Stale: r.Stale}
+	if e := r.Answer.Entry; e != nil {
+		if in.Tags = e.Tags(); e.Lagging {
+			in.LagEnd = e.Fresh
+		}
+	} else if r.Filtered {
+		var err error
+		in.Tags, err = c.misses.TagsOf(r.Key, miss.Row[V]{}, c.tags.Start(), tags.Inherited{})
+		in.Stale = err != nil // without its tags, nothing built on it can be kept
+	}
+	in.Unconfirmed = in.Tags != nil && q.askedFleet && !q.knowsTags
+	q.scope.Note(in)
+}
