@@ -86,8 +86,10 @@ func TestRightThatOnlyAFeatureNeedsIsOneWarning(t *testing.T) {
 	eventually(t, "the shard is down", func() bool { return p.store.Stats().ShardsDown == 1 })
 	setRights(t, r, "")
 	p.recovers(t)
-	equal(t, "warnings", p.log.count("only some features need"), 1)
-	equal(t, "those that name the feature", p.log.count("FleetMaxLoads"), 1)
+	equal(t, "warnings", p.log.count("only some features need"), 2)
+	for _, feature := range []string{"FleetMaxLoads", "tags"} {
+		equal(t, "those that name "+feature, p.log.count(feature), 1)
+	}
 }
 
 func TestRightThatIsTakenAwayIsNotSilent(t *testing.T) {
