@@ -151,12 +151,15 @@ func TestValueBuiltOnALaggingOneLastsNoLonger(t *testing.T) {
 func TestEntryInheritsTheTagsOfAllThatItsLoaderRead(t *testing.T) {
 	t.Parallel()
 	r := testserver.Redis(t)
-	for name, stores := range map[string][2]bool{"Store": {true, true}, "none": {}, "only the inner has one": {true, false}} {
+	for name, stores := range map[string][2]bool{"Store": {true, true}, "none": {}, "only the inner has one": {true, false}, "only the outer": {false, true}} {
 		d := newDatabase("a", "a1", "b", "b1", "c", "c1")
 		chain := func() (inner, outer *cache) {
 			var at [2]*levee.Store
-			for i, store := 0, newStore(t, r.URL(), patient); i < 2 && stores[i]; i++ {
-				at[i] = store
+			store := newStore(t, r.URL(), patient)
+			for i := range at {
+				if stores[i] {
+					at[i] = store
+				}
 			}
 			inner = synced(t, newCache(t, d, at[0], tagged, named(name), func(c *config) { c.Filter = &levee.Filter[string]{Keys: d.keys} }))
 			return inner, builtOn(t, builtOn(t, inner, at[1]), at[1])
@@ -168,7 +171,7 @@ func TestEntryInheritsTheTagsOfAllThatItsLoaderRead(t *testing.T) {
 		reads(t, outer, "c,new", "c1,")
 		d.put("a", "a2")
 		must(t, inner.InvalidateTags(bg, "value:a1"))
-		if stores[1] {
+		if stores[0] && stores[1] {
 			_, elsewhere := chain()
 			equal(t, "source", reads(t, elsewhere, "c", "c1").Source, levee.FromRedis)
 			reads(t, elsewhere, "a,b", "a2,b1")
@@ -196,4 +199,76 @@ func TestValueBuiltOnOneWithTooManyTagsIsNotKept(t *testing.T) {
 		equal(t, "source", reads(t, outer, "k", "page").Source, levee.FromOrigin)
 	}
 	equal(t, "unstorable", outer.Stats().Unstorable, 2)
+}
+
+func TestSeldomReadValueOnAStaleOneIsCachedByASecondLoad(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDatabase("k", "v1")
+		d.takes(time.Millisecond, nil)
+		inner := newCache(t, d, nil, func(c *config) { c.TTL, c.StaleWhileRevalidate = 10*time.Second, time.Hour })
+		outer := builtOn(t, inner, nil)
+		reads(t, inner, "k", "v1")
+		for range 50 {
+			time.Sleep(15 * time.Second)
+			reads(t, outer, "k", "v1")
+		}
+		equal(t, "loads and stale reads", [2]uint64{outer.Stats().Loads, outer.Stats().Stale}, [2]uint64{2, 1})
+	})
+}
+
+func TestFleetDoesNotLoadWhatItCannotShareOneProcessAtATime(t *testing.T) {
+	t.Parallel()
+	d, r := fullDatabase(), testserver.Redis(t)
+	failing := newDatabase()
+	failing.takes(0, errDown)
+	inner := newCache(t, failing, nil, func(c *config) {
+		c.Fallback = func(context.Context, string, error) (string, error) { return "fallback", nil }
+	})
+	const processes = 6
+	var all []<-chan outcome
+	held := d.hold()
+	for range processes {
+		all = append(all, start(bg, instance(t, r.URL(), d, func(c *config) {
+			c.Load = func(ctx context.Context, key string) (string, error) {
+				if _, err := d.load(ctx, key); err != nil {
+					return "", err
+				}
+				return inner.Get(ctx, key)
+			}
+		}), "k"))
+	}
+	// Each load lasts long enough for the others to wait for it, or to begin beside it.
+	for d.peakLoads() < 3 {
+		select {
+		case load := <-held:
+			defer time.AfterFunc(300*time.Millisecond, load.finish).Stop()
+		case <-time.After(10 * time.Second):
+			t.Fatalf("%d loads have run, at most %d at once", d.callCount(), d.peakLoads())
+		}
+	}
+	d.onLoad(nil)
+	for _, done := range all {
+		for waiting := true; waiting; {
+			select {
+			case load := <-held:
+				load.finish()
+			case o := <-done:
+				equal(t, "value", o.Value, "fallback")
+				waiting = false
+			}
+		}
+	}
+}
+
+func TestLoaderUsesLocalCopiesWhileTheirRedisIsDownButSharesNothing(t *testing.T) {
+	t.Parallel()
+	d, r, other := newDatabase("k", "v1"), testserver.Redis(t), testserver.Redis(t)
+	inner := linked(t, other.URL(), d)
+	outer := builtOn(t, inner.cache, newStore(t, r.URL(), patient), named("outer"))
+	reads(t, inner.cache, "k", "v1")
+	other.Kill()
+	reads(t, outer, "k", "v1")
+	equal(t, "source", reads(t, outer, "k", "v1").Source, levee.FromLocal)
+	equal(t, "loads", d.callCount(), 1)
+	equal(t, "fields of the record", r.Client().HLen(bg, "levee:record:outer:k").Val(), 0)
 }

@@ -4,6 +4,7 @@ import (
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/guard"
 	"github.com/levee/levee/internal/remote"
+	"github.com/levee/levee/internal/wire"
 )
 
 // A listener applies writes to a cache, whichever process made them.
@@ -43,9 +44,9 @@ func (l listener[K, V]) WasWritten(id string, at clock.Instant) { l.c.policy.Lag
 
 func (l listener[K, V]) WasCleared(at clock.Instant) { l.c.policy.Lag.NoteClear(at) }
 
-func (l listener[K, V]) LeaseEnded(id string, failed bool) {
+func (l listener[K, V]) LeaseEnded(id string, how wire.Kind) {
 	if key, ok := l.c.decodeKey(id); ok {
-		l.c.flights.LeaseEnded(key, failed)
+		l.c.flights.LeaseEnded(key, how)
 	}
 }
 

@@ -30,10 +30,12 @@ func startWith(c *cache, options levee.ReadOptions, key string) <-chan outcome {
 
 func TestSkipLocalSeesAWriteThatHasNotBeenHeard(t *testing.T) {
 	for name, write := range map[string]func(*cache) error{
-		"Invalidate":     func(c *cache) error { return c.Invalidate(bg, "k") },
-		"Set":            func(c *cache) error { return c.Set(bg, "k", "v2") },
-		"InvalidateAll":  func(c *cache) error { return c.InvalidateAll(bg) },
-		"InvalidateTags": func(c *cache) error { return c.InvalidateTags(bg, "key:k") },
+		"Invalidate":    func(c *cache) error { return c.Invalidate(bg, "k") },
+		"Set":           func(c *cache) error { return c.Set(bg, "k", "v2") },
+		"InvalidateAll": func(c *cache) error { return c.InvalidateAll(bg) },
+		"InvalidateTags": func(c *cache) error {
+			return c.InvalidateTags(bg, append(numbered("more than a page", 3000), "key:k")...)
+		},
 	} {
 		for _, during := range []string{"a local copy", "a load"} {
 			t.Run(name+" beside "+during, func(t *testing.T) {

@@ -16,9 +16,9 @@ type request struct {
 	noStale, noLoad bool
 	scope           *nested.Scope // of the loader that makes the call, if one does
 
-	// askedFleet is set once the process has tried to catch up with the fleet's writes for this
-	// call, and the other two say whether it has.
-	askedFleet, knowsKeys, knowsTags bool
+	// askedFleet is set once the process has tried to catch up with the fleet's writes for this call.
+	askedFleet bool
+	known      nested.Known
 }
 
 // newRequest comes before the call's first look at the local tier.
@@ -30,9 +30,9 @@ func (c *Cache[K, V]) newRequest(ctx context.Context, options ReadOptions) reque
 	}
 	if s := c.cfg.Store; s != nil {
 		if q.askedFleet = q.scope != nil && q.scope.Shared; q.askedFleet {
-			q.knowsKeys, q.knowsTags = q.scope.CatchUp(ctx, s.link)
+			q.known = q.scope.CatchUp(ctx, s.link)
 		}
-		q.demand.SkipLocal = options.SkipLocal || q.askedFleet && !q.knowsKeys
+		q.demand.SkipLocal = options.SkipLocal || q.known.Format1
 	}
 	return q
 }
@@ -41,9 +41,9 @@ func (c *Cache[K, V]) newRequest(ctx context.Context, options ReadOptions) reque
 func (q *request) catchUp(ctx context.Context, store *Store) bool {
 	if !q.askedFleet {
 		q.askedFleet = true
-		q.knowsKeys, q.knowsTags = store.link.CatchUp(ctx)
+		q.known = store.link.CatchUp(ctx)
 	}
-	return q.knowsKeys
+	return q.known.Keys && !q.known.Format1
 }
 
 // noteInput tells the loader that makes a read what it has got.
@@ -58,6 +58,6 @@ func (c *Cache[K, V]) noteInput(q *request, r *miss.Read[K, V]) {
 		in.Tags, err = c.misses.TagsOf(r.Key, miss.Row[V]{}, c.tags.Start(), tags.Inherited{})
 		in.Stale = err != nil // without its tags, nothing built on it can be kept
 	}
-	in.Unconfirmed = in.Tags != nil && q.askedFleet && !q.knowsTags
+	in.Unconfirmed = q.scope.Shared && q.askedFleet && (!q.known.Keys || in.Tags != nil && !q.known.Tags)
 	q.scope.Note(in)
 }

@@ -45,10 +45,10 @@ type Flight[K comparable, V any] struct {
 	filling  bool          // its load is over, so whoever joins now is a latecomer
 	changed  chan struct{} // made when a caller waits; closed at an answer, a stale offer or the end
 
-	outdated     bool // the key has been fenced since BeginRead or ReserveLoadSlot
-	signalled    bool // since then, something has happened that is worth a new read
-	peerFailures int32
-	wake         chan<- struct{}
+	outdated                    bool // the key has been fenced since BeginRead or ReserveLoadSlot
+	signalled                   bool // since then, something has happened that is worth a new read
+	peerFailures, peersWithheld int16
+	wake                        chan<- struct{}
 
 	callers    [origin.Classes]int32
 	tenants    tenants
@@ -269,11 +269,12 @@ func (f *Flight[K, V]) Ended() bool { return f.ended.Load() }
 
 // A Status is what the driver of a waiting flight needs to know to go on.
 type Status struct {
-	Signalled    bool // a write or the end of a lease or load calls for a new read
-	SlotFree     bool // ReserveLoadSlot would succeed
-	PeerFailures int  // loads of the key that have failed elsewhere meanwhile
-	Choosy       bool // a caller may refuse the copy
-	Need         origin.Need
+	Signalled     bool // a write or the end of a lease or load calls for a new read
+	SlotFree      bool // ReserveLoadSlot would succeed
+	PeerFailures  int  // loads of the key that have failed elsewhere meanwhile
+	PeersWithheld int  // and those whose result was only for their own process
+	Choosy        bool // a caller may refuse the copy
+	Need          origin.Need
 }
 
 // Poll returns the flight's status, and has wake receive when that next changes.
@@ -283,7 +284,7 @@ func (f *Flight[K, V]) Poll(wake chan<- struct{}) Status {
 	f.wake = wake
 	s := Status{
 		Signalled: f.signalled, SlotFree: f.holdsLoadSlot() || slices.Contains(f.state.loading[:], nil),
-		Choosy:       f.choosy,
+		Choosy: f.choosy, PeersWithheld: int(f.peersWithheld),
 		PeerFailures: int(f.peerFailures), Need: origin.Need{Class: f.minClass, Loans: slices.Clone(f.loans)},
 	}
 	for class, n := range f.callers {

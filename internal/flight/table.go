@@ -22,6 +22,7 @@ import (
 	"github.com/levee/levee/internal/errs"
 	"github.com/levee/levee/internal/local"
 	"github.com/levee/levee/internal/origin"
+	"github.com/levee/levee/internal/wire"
 )
 
 const (
@@ -174,14 +175,18 @@ func (k *keyState[K, V]) eachFlight(do func(*Flight[K, V])) {
 	}
 }
 
-// LeaseEnded tells the key's flights that a lease has ended, and whether its load failed.
-func (t *Table[K, V]) LeaseEnded(key K, failed bool) {
+// LeaseEnded tells the key's flights that a lease has ended, and how.
+func (t *Table[K, V]) LeaseEnded(key K, how wire.Kind) {
 	s := t.lock(key)
 	defer s.mu.Unlock()
 	if k := s.keys[key]; k != nil {
 		k.eachFlight(func(f *Flight[K, V]) {
-			if failed {
+			switch how {
+			case wire.Failed:
 				f.peerFailures++
+			case wire.Withheld:
+				f.peersWithheld++
+			default:
 			}
 			f.signal()
 		})

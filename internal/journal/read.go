@@ -151,17 +151,17 @@ func (s *Set) Confirm(cache string) (wait func() bool) {
 	return func() bool { return confirmed(nil) }
 }
 
-// CatchUp is Confirm for a caller who can stop waiting. It also reports false if a process of
+// CatchUp is Confirm for a caller who can stop waiting. It also reports whether a process of
 // format 1 may be there, as no journal has its writes.
-func (s *Set) CatchUp() (wait func(cancel <-chan struct{}) bool) {
+func (s *Set) CatchUp() (wait func(cancel <-chan struct{}) (confirmed, format1 bool)) {
 	sign := s.pipe.Do(format1Script.Call(s.names.Since(s.Main().tag), s.names.Channel).Urgent())
 	confirmed := s.readAll(noBucket)
-	return func(cancel <-chan struct{}) bool {
+	return func(cancel <-chan struct{}) (bool, bool) {
 		if !confirmed(cancel) || !sign.Wait(cancel) {
-			return false
+			return false, false
 		}
-		reply, err := sign.Reply(1)
-		return err == nil && reply.Int(0) == 0 && !s.format1.Load()
+		reply, err := sign.Reply(1) // if its shard is down, the heartbeats have looked on the others
+		return true, err == nil && reply.Int(0) == 1 || s.format1.Load()
 	}
 }
 

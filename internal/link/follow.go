@@ -11,6 +11,7 @@ import (
 
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/journal"
+	"github.com/levee/levee/internal/nested"
 	"github.com/levee/levee/internal/pipe"
 )
 
@@ -152,9 +153,11 @@ func (t *Topic) hearGeneration(text string, raised bool) {
 	}
 }
 
-// CatchUp applies every write that has reached Redis, in one round trip. It reports for the
-// writes of keys, and for those of tags, whether it is sure to have had them all.
-func (l *Link) CatchUp(ctx context.Context) (keys, tags bool) {
+// CatchUp applies every write that has reached Redis, as a rule in one round trip.
+func (l *Link) CatchUp(ctx context.Context) (known nested.Known) {
 	keysConfirmed, tagsConfirmed := l.journals.CatchUp(), l.tagLog.Confirm()
-	return keysConfirmed(ctx.Done()) && l.Linked(), tagsConfirmed(ctx.Done())
+	known.Keys, known.Format1 = keysConfirmed(ctx.Done())
+	known.Keys = known.Keys && l.lossesPassedOn.Load() == l.losses.Load()
+	known.Tags = tagsConfirmed(ctx.Done())
+	return known
 }

@@ -45,7 +45,7 @@ func (p *process) Missed()                          { p.note("missed") }
 func (p *process) WasWritten(string, clock.Instant) {}
 func (p *process) WasCleared(clock.Instant)         {}
 func (p *process) FilterWentBack(clock.Instant)     {}
-func (p *process) LeaseEnded(string, bool)          {}
+func (p *process) LeaseEnded(string, wire.Kind)     {}
 func (p *process) Added(string)                     {}
 func (p *process) Built()                           {}
 

@@ -111,11 +111,7 @@ func (g *Tags) Confirm() (wait func(cancel <-chan struct{}) bool) {
 	r := g.log.Read()
 	g.link.pipe.Send(r.Call)
 	return func(cancel <-chan struct{}) bool {
-		if !r.Call.Wait(cancel) {
-			return false
-		}
-		reached, last, err := r.Apply()
-		return err == nil && reached >= last
+		return g.readToEnd(r, cancel, func(call *pipe.Call) { g.link.pipe.Send(call) }) == nil
 	}
 }
 
@@ -130,7 +126,9 @@ func (g *Tags) sync(answered []beat) error {
 		g.current.Store(false)
 		return nil // the shard's own failure is the one to report
 	}
-	err := g.readAll(shard)
+	r := g.log.Read()
+	shard.Probe(r.Call)
+	err := g.readToEnd(r, nil, func(call *pipe.Call) { shard.Probe(call) })
 	if g.current.Store(err == nil); err != nil {
 		return fmt.Errorf("reading %s: %w", g.log.Key, err)
 	}
@@ -139,11 +137,10 @@ func (g *Tags) sync(answered []beat) error {
 
 var errDamagedLog = errors.New("it has a number that is not whole")
 
-func (g *Tags) readAll(shard *pipe.Shard) error {
+// readToEnd applies a reading that has been sent, and then sends for any further pages.
+func (g *Tags) readToEnd(r tags.Reading, cancel <-chan struct{}, send func(*pipe.Call)) error {
 	var before, end int64
-	for {
-		r := g.log.Read()
-		shard.Probe(r.Call)
+	for r.Call.Wait(cancel) {
 		reached, last, err := r.Apply()
 		// Later pages may show a later end, and a busy fleet would never let us reach that.
 		if end = cmp.Or(end, last); err != nil || reached >= min(end, last) {
@@ -152,8 +149,10 @@ func (g *Tags) readAll(shard *pipe.Shard) error {
 		if reached == before {
 			return errDamagedLog
 		}
-		before = reached
+		before, r = reached, g.log.Read()
+		send(r.Call)
 	}
+	return context.Canceled
 }
 
 // tagsPerEntry is the most tags in one script and one entry of a journal.

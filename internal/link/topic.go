@@ -20,8 +20,8 @@ type Listener interface {
 	Written(id string)
 	// Cleared says that every key was.
 	Cleared()
-	// LeaseEnded says that a lease on the key has ended, and whether its load failed.
-	LeaseEnded(id string, failed bool)
+	// LeaseEnded says that a lease on the key has ended, and how: wire.Released, Failed or Withheld.
+	LeaseEnded(id string, how wire.Kind)
 	// Missed says that any key may have been written, unheard.
 	Missed()
 	// Relinked says that the link is back after a break. Unless Missed has come before,
@@ -44,7 +44,7 @@ type deaf struct{}
 
 func (deaf) Written(string)                   {}
 func (deaf) Cleared()                         {}
-func (deaf) LeaseEnded(string, bool)          {}
+func (deaf) LeaseEnded(string, wire.Kind)     {}
 func (deaf) Missed()                          {}
 func (deaf) Relinked()                        {}
 func (deaf) WasWritten(string, clock.Instant) {}
@@ -204,8 +204,8 @@ func (t *Topic) deliver(m wire.Message) {
 	switch m.Kind {
 	case wire.Written:
 		t.written(m.Body)
-	case wire.Released, wire.Failed:
-		t.each(func(l Listener) { l.LeaseEnded(m.Body, m.Kind == wire.Failed) })
+	case wire.Released, wire.Failed, wire.Withheld:
+		t.each(func(l Listener) { l.LeaseEnded(m.Body, m.Kind) })
 	case wire.Added:
 		t.added(m.Body)
 	case wire.Built:

@@ -30,7 +30,12 @@ type peerWait struct {
 	signedUp  bool          // the end of that lease will be announced
 	pollAt    clock.Instant
 	pollPause time.Duration
+	withheld  int // loads that it has waited for in vain, as their results were not for sharing
 }
+
+// forgoesLease reports whether the attempt has stopped waiting for others. One withheld result
+// may be chance. After two, the fleet would otherwise load the key one process at a time.
+func (a *attempt[K, V]) forgoesLease() bool { return a.wait != nil && a.wait.withheld > 1 }
 
 // on takes an event. It is the only way in which an attempt leaves a state.
 func (a *attempt[K, V]) on(e event) { a.state = a.state.after(e) }

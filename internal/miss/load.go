@@ -7,6 +7,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/errs"
 	"github.com/levee/levee/internal/flight"
 	"github.com/levee/levee/internal/nested"
@@ -107,6 +108,7 @@ func (b *batch[K, V]) callLoader(basis *basis) (rows []Row[V], load *origin.Load
 
 	b.running.Add(1) // a loader that ignores its context outlives the batch
 	nesting := b.nesting()
+	basis.patient = nesting.Patient
 	result, err := origin.Run(ctx, b.cfg.Origin, load, func(ctx context.Context) (result loaded[V], err error) {
 		defer b.running.Done()
 		if b.loadCtxErr != nil {
@@ -166,12 +168,30 @@ func (b *batch[K, V]) fill() {
 		a.flight.End(a.outcome.answer(), a.outcome.change)
 		a.on(leaseEnded)
 	})
+	b.reloadBuiltOnStale()
+}
+
+// reloadBuiltOnStale follows each such result with a load whose reads wait for fresh values.
+// Otherwise a key that is read seldom would find its inputs stale each time, and never be cached.
+func (b *batch[K, V]) reloadBuiltOnStale() {
+	var reads []Read[K, V]
+	for _, a := range b.attempts {
+		if key := a.flight.Key; a.outcome.builtOnStale && b.cfg.Policy.Failures.InBackoff(key, clock.Now()) == nil {
+			in := flight.Interest{Unattended: true, Demand: flight.Demand{Patient: true}}
+			reads = append(reads, Read[K, V]{Key: key, Record: a.record.Key, NeedsFlight: true, Interest: in})
+		}
+	}
+	if reads != nil {
+		b.Resolve(b.ctx, reads)
+	}
 }
 
 func (b *batch[K, V]) endLease(a *attempt[K, V]) *pipe.Call {
 	switch o := a.outcome; {
 	case o.shareable:
 		return b.cfg.Remote.Fill(&a.record, o.entry, o.data, b.cfg.Policy.KeepUntil(o.entry))
+	case o.withheld:
+		return b.cfg.Remote.Withhold(&a.record, o.loaded)
 	case o.loaded:
 		return b.cfg.Remote.Discard(&a.record)
 	default:

@@ -25,6 +25,7 @@ type outcome[V any] struct {
 	loadFailed   bool // the loader ran and failed, which those who wait elsewhere are told
 	builtOnStale bool // it gave one that is no better than the older value, and only its callers get it
 
+	withheld  bool   // it is not for other processes, though the next load's may be
 	shareable bool   // the entry is to be stored in Redis
 	data      []byte // with this as its value
 	change    flight.Change
@@ -36,9 +37,10 @@ func (o *outcome[V]) answer() flight.Answer[V] {
 
 // A basis is what the rows of one call of the loader rest on.
 type basis struct {
-	began  clock.Instant
-	start  tags.Start
-	inputs nested.Inputs
+	began   clock.Instant
+	start   tags.Start
+	inputs  nested.Inputs
+	patient bool // the loader's reads waited for fresh values, so a stale one means a failure
 
 	// A loader may read a replica. A write that came before the lease does not fence the fill, and
 	// its message may not have arrived, so Redis is asked while the loader runs. These wait for the
@@ -103,6 +105,8 @@ func (r *Resolver[K, V]) TagsOf(key K, row Row[V], start tags.Start, read tags.I
 	return set, nil
 }
 
+var errForeignTags = errors.New("it has inherited tags from a cache that is not on the same Store")
+
 var errBuiltOnStale = errors.New("levee: the loader has read a stale copy or a Fallback from another cache")
 
 // outcomeOf makes the entry for a row, and decides which tiers get it.
@@ -113,9 +117,11 @@ func (b *batch[K, V]) outcomeOf(a *attempt[K, V], row Row[V], s *basis) *outcome
 		o.entry, o.err = b.cfg.Policy.NewEntry(key, row.Value, !row.Found, set, a.record.BornAt(s.began), b.lagEnd(a, s, set))
 	}
 	if o.err == nil && s.inputs.Stale {
-		b.beginBackoff(a, errBuiltOnStale)
+		if s.patient {
+			b.cfg.Policy.Failures.Note(key, errBuiltOnStale)
+		}
 		o.entry.Fresh = o.entry.Born
-		return &outcome[V]{entry: o.entry, builtOnStale: true}
+		return &outcome[V]{entry: o.entry, builtOnStale: true, withheld: true}
 	}
 
 	b.cfg.Policy.Failures.Forget(key)
@@ -123,11 +129,18 @@ func (b *batch[K, V]) outcomeOf(a *attempt[K, V], row Row[V], s *basis) *outcome
 	case o.err != nil || o.entry.TTL == 0:
 	case set.Refusal() != nil:
 		b.cfg.Remote.NoteUnstorable(set.Refusal())
+		o.withheld = true
 		o.entry.Fresh = o.entry.Born // so that no caller who comes later takes it from the flight
-	case !set.Outdated():
+	case set.Outdated():
+		o.withheld = true
+	default:
 		b.encode(o, key)
+		if set.Foreign() && b.cfg.Remote.Exists() {
+			b.cfg.Remote.NoteUnstorable(errForeignTags)
+		}
 		// Without a stamp, every reader would take its tags for invalidated.
-		o.shareable = o.shareable && (set == nil || set.Stamp().Generation != 0 && !s.inputs.Unconfirmed)
+		o.withheld = s.inputs.Unconfirmed || set.Foreign() || set != nil && set.Stamp().Generation == 0
+		o.shareable = o.shareable && !o.withheld
 	}
 	return o
 }

@@ -132,6 +132,10 @@ func (b *batch[K, V]) takeLeases() {
 			b.beginWait(a, slotsTaken, 0)
 			return nil
 		}
+		if a.forgoesLease() {
+			a.record.ForgoLease()
+			return nil
+		}
 		return b.cfg.Remote.Acquire(&a.record)
 	})
 

@@ -195,7 +195,7 @@ func (b *batch[K, V]) recheck() {
 		switch found := b.cfg.Remote.LeaseResult(&a.record); {
 		case b.endIfFilled(a, found):
 			a.on(answered)
-		case found.PeerLeaseEnd != 0:
+		case found.PeerLeaseEnd != 0 && !a.forgoesLease():
 			b.beginWait(a, leaseHeld, found.PeerLeaseEnd)
 		case shed != nil:
 			a.fail(shed)

@@ -71,7 +71,7 @@ const (
 	turnLost        event = "turn lost"         // it has its locks, but let others pass while it waited for them
 	leaseWon        event = "lease won"         // so the value may be stored in Redis
 	valueUnusable   event = "value unusable"    // one was filled meanwhile, but is outdated or does not decode
-	redisFailed     event = "no Redis"          // the load goes ahead, and its value stays in this process
+	redisFailed     event = "no Redis"          // or the lease is forgone: the load goes ahead, and its value stays in this process
 	permitGranted   event = "permit granted"    // to the whole batch
 	noPermitInTime  event = "no permit in time" // the lease has been given back, for others to take
 	permitRefused   event = "permit refused"    // the queue is full, or the cache or its origin is closing

@@ -72,7 +72,7 @@ func (b *batch[K, V]) scheduleWaits() {
 	for _, a := range b.attempts {
 		w := a.wait
 		if w.giveUpAt == 0 {
-			w.giveUpAt = now.Add(b.cfg.Origin.LongestLoad()).Add(b.cfg.Remote.LeaseTTL())
+			w.giveUpAt = b.giveUpAt(now)
 		}
 		if w.pollAt == 0 {
 			w.pollPause = pauses.After(w.pollPause)
@@ -81,11 +81,19 @@ func (b *batch[K, V]) scheduleWaits() {
 	}
 }
 
+func (b *batch[K, V]) giveUpAt(now clock.Instant) clock.Instant {
+	return now.Add(b.cfg.Origin.LongestLoad()).Add(b.cfg.Remote.LeaseTTL())
+}
+
 // pollWaiter moves a waiting attempt on if it should, or else returns when to look at it again.
 func (b *batch[K, V]) pollWaiter(a *attempt[K, V], now clock.Instant) (next clock.Instant) {
 	w, status := a.wait, a.flight.Poll(b.wake)
 	if status.PeerFailures > 0 {
 		a.flight.AllowStale(b.cfg.Policy.LastResortUntil)
+	}
+	if status.PeersWithheld > w.withheld && !a.forgoesLease() { // the next load gets as long as the first
+		w.withheld, w.giveUpAt = status.PeersWithheld, b.giveUpAt(now)
+		status.Signalled = true
 	}
 	switch {
 	case a.flight.EndIfAbandoned():

@@ -28,7 +28,7 @@ type Inputs struct {
 	Tags   tags.Inherited
 	Stale  bool          // one was a stale copy or a Fallback
 	LagEnd clock.Instant // one was loaded within ReplicaLag, and lasts only until then; otherwise 0
-	// Unconfirmed says that the tags of one could not be checked against the fleet's latest invalidations.
+	// Unconfirmed says that one could not be checked against the fleet's latest writes.
 	Unconfirmed bool
 }
 
@@ -70,7 +70,7 @@ func (s *Scope) Value(key any) any {
 
 // Of returns the scope of the loader that was given ctx, or nil.
 func Of(ctx context.Context) *Scope {
-	if open.Load() == 0 {
+	if open.Load() == 0 || ctx == nil { // a hit has never needed a context
 		return nil
 	}
 	return search(ctx)
@@ -104,44 +104,48 @@ func (s *Scope) Note(in Input) {
 	}
 }
 
+// Known says of which writes that had reached Redis a process is sure to have heard.
+type Known struct {
+	Keys, Tags bool
+	// Format1 says that a process of format 1 may be there. Its writes show only in the records.
+	Format1 bool
+}
+
 // A Fleet is the other processes of a Store.
 type Fleet interface {
-	// CatchUp applies every write that has reached Redis, and reports for the writes of keys
-	// and for those of tags whether it is sure of that.
-	CatchUp(ctx context.Context) (keys, tags bool)
+	CatchUp(ctx context.Context) Known
 }
 
 type catchUp struct {
-	done       chan struct{}
-	keys, tags bool
+	done  chan struct{}
+	known Known
 }
 
-// CatchUp calls that of the fleet, once for all the reads of the load.
+// CatchUp calls that of the fleet, once for all the reads of the load, and waits until ctx ends.
 //
 // A writer that changes a row invalidates the inner cache and then the outer. If the outer
 // load got its lease after both, nothing will refuse its fill, and this process may not have
 // heard of either. But both had reached Redis by then, so one look after the lease finds them.
-func (s *Scope) CatchUp(ctx context.Context, fleet Fleet) (keys, tags bool) {
+func (s *Scope) CatchUp(ctx context.Context, fleet Fleet) Known {
 	s.mu.Lock()
-	c, begun := s.catchUps[fleet]
-	if !begun {
+	c := s.catchUps[fleet]
+	if c == nil {
 		if s.catchUps == nil {
 			s.catchUps = make(map[Fleet]*catchUp)
 		}
 		c = &catchUp{done: make(chan struct{})}
 		s.catchUps[fleet] = c
+		go func() { // so that one read's short deadline does not spoil it for the others
+			c.known = fleet.CatchUp(context.Background()) // Redis answers or fails in time
+			close(c.done)
+		}()
 	}
 	s.mu.Unlock()
 
-	if !begun {
-		c.keys, c.tags = fleet.CatchUp(ctx)
-		close(c.done)
-		return c.keys, c.tags
-	}
 	select {
 	case <-c.done:
-		return c.keys, c.tags
+		return c.known
 	case <-ctx.Done():
-		return false, false
+		return Known{}
 	}
 }

@@ -170,6 +170,15 @@ func (t *Tier[V]) Fill(r *Record, e *local.Entry[V], data []byte, keep clock.Ins
 // to be cached. It removes the value before it.
 func (t *Tier[V]) Discard(r *Record) *pipe.Call { return t.endLease(r, wire.Released, true) }
 
+// Withhold returns the call that ends a lease whose result is of no use to other processes.
+// dropValue says that the value before it is out of date.
+func (t *Tier[V]) Withhold(r *Record, dropValue bool) *pipe.Call {
+	return t.endLease(r, wire.Withheld, dropValue)
+}
+
+// ForgoLease takes the place of Acquire for an attempt that loads without one.
+func (r *Record) ForgoLease() { r.call, r.lease = nil, nil }
+
 // Release returns the call that ends a lease with nothing changed. Those who wait for
 // it are told whether its load has failed.
 func (t *Tier[V]) Release(r *Record, loadFailed bool) *pipe.Call {

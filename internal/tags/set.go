@@ -25,7 +25,7 @@ type Start struct {
 type Set struct {
 	checked atomic.Uint64 // no invalidation up to this tick has outdated it
 	table   *Table
-	foreign []*Set // of entries in other tables that this one was built from
+	foreign []*Set // the same tags in each other table whose entries it was built from
 	digests []digest
 	few     [2]digest // spares most entries an allocation for those
 
@@ -65,18 +65,15 @@ func (t *Table) Loaded(start Start, own []string, read Inherited) *Set {
 		refusal = check(own[i])
 	}
 	if refusal != nil {
-		// With no tags to go by, only the load's own callers can be sure of the value.
-		s := t.newSet(nil, start)
-		s.refusal = refusal
-		return s
+		names = nil // any tag then outdates it, which only its load's own callers will ask
 	}
 
 	s := t.newSet(names, start)
-	for other := range read.sets {
-		if other.table != t {
-			s.foreign = append(s.foreign, other)
-		}
-		s.foreign = append(s.foreign, other.foreign...)
+	s.refusal = refusal
+	// What the loader read was current after start, so the same tick will do in its table.
+	for _, other := range read.tables {
+		s.foreign = append(s.foreign, other.newSet(names, start))
+		s.foreign[len(s.foreign)-1].refusal = refusal
 	}
 	return s
 }
@@ -142,6 +139,9 @@ func (s *Set) Refusal() error {
 	return s.refusal
 }
 
+// Foreign reports whether another table than its own can outdate it, which no record could say.
+func (s *Set) Foreign() bool { return s != nil && s.foreign != nil }
+
 // Names returns the tags, which the caller must not change.
 func (s *Set) Names() []string { return s.names }
 
@@ -157,13 +157,13 @@ func (s *Set) Bytes() (n int) {
 	for _, name := range s.names {
 		n += perTag + len(name)
 	}
-	return perSet + n
+	return (perSet + n) * (1 + len(s.foreign))
 }
 
 // Inherited gathers the tags of the entries that a loader reads.
 type Inherited struct {
 	names   map[string]struct{}
-	sets    map[*Set]struct{}
+	tables  []*Table // other than the loader's own
 	refusal error
 }
 
@@ -173,16 +173,23 @@ func (in *Inherited) Add(s *Set, home *Table) {
 		return
 	}
 	if in.names == nil {
-		in.names, in.sets = make(map[string]struct{}), make(map[*Set]struct{})
+		in.names = make(map[string]struct{})
 	}
 	for _, name := range s.names {
 		in.names[name] = struct{}{}
 	}
-	if s.table != home || s.foreign != nil {
-		in.sets[s] = struct{}{}
+	in.addTable(s.table, home)
+	for _, other := range s.foreign {
+		in.addTable(other.table, home)
 	}
 	if in.refusal = s.refusal; len(in.names) > MaxPerEntry {
 		in.refusal = errTooMany
+	}
+}
+
+func (in *Inherited) addTable(t, home *Table) {
+	if t != home && !slices.Contains(in.tables, t) {
+		in.tables = append(in.tables, t)
 	}
 }
 

@@ -109,6 +109,7 @@ type Kind string
 const (
 	Released Kind = "r" // a lease that someone waits for has ended; the key
 	Failed   Kind = "x" // the same, and its load failed; the key
+	Withheld Kind = "u" // the same, and its result was only for its own process; the key
 	Built    Kind = "f" // a scan has begun, or there is a new filter to download; nothing
 	Members  Kind = "m" // the origin's members are to report to its ledger; nothing
 
