@@ -165,11 +165,11 @@ func TestNoStaleWaitsForTheReloadOrFails(t *testing.T) {
 		reads(t, c, "k", "v1")
 		time.Sleep(90 * time.Minute)
 		d.takes(time.Second, errDown)
-		wantErr(t, (<-startWith(c, noStale, "k")).err, errDown)
 		wantErr(t, (<-startWith(c, noStale, "other")).err, errDown)
+		wantErr(t, (<-startWith(c, noStale, "k")).err, errDown)
 		equal(t, "stale", reads(t, c, "k", "v1").Stale, true)
 
-		d.takes(time.Second, nil) // the key is still in back-off
+		d.takes(time.Second, nil) // no time has passed, so the key is in back-off and no reload runs
 		d.put("k", "v2")
 		gets(t, startWith(c, noStale, "k"), "v2")
 	})
