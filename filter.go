@@ -99,7 +99,7 @@ func (c *Cache[K, V]) askFilter(ctx context.Context, q *request, key K, text []b
 		}
 		verdict = c.verdict(text)
 	}
-	if verdict == filter.Refused && !q.noLoad {
+	if verdict == filter.Refused && !q.demand.NoLoad {
 		select {
 		case c.audits <- key:
 		default:

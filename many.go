@@ -19,10 +19,15 @@ const maxWave = flight.MaxKeys
 //
 // It takes 4,096 keys at a time. Once ctx has ended, later keys fail with its error.
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
-	return c.getMany(ctx, ReadOptions{}, keys)
+	return c.With(ReadOptions{}).GetMany(ctx, keys)
 }
 
-func (c *Cache[K, V]) getMany(ctx context.Context, options ReadOptions, keys []K) (map[K]V, error) {
+// GetMany is [Cache.GetMany]. With NoLoad, the keys that are not cached are in the error.
+func (r Reader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
+	c, options := r.c, r.options
+	if err := options.check(); err != nil {
+		return nil, err
+	}
 	if c.closed() {
 		return nil, ErrClosed
 	}

@@ -57,7 +57,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, q *request, key K, e *local.En
 
 // answerLocally answers r from what this process knows, or else readies it for a flight.
 func (c *Cache[K, V]) answerLocally(ctx context.Context, q *request, r *miss.Read[K, V], now clock.Instant) {
-	r.Interest.Demand, r.NoStale, r.NoLoad = q.demand, q.noStale, q.noLoad
+	r.Interest.Demand = q.demand
 	if c.onFastPath(r, now) {
 		return
 	}
@@ -150,7 +150,7 @@ func (c *Cache[K, V]) fail(ctx context.Context, q *request, r *miss.Read[K, V]) 
 		end = endInvalid
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		end = endAbandoned
-	case q.noLoad && errors.Is(err, ErrNotCached):
+	case q.demand.NoLoad && errors.Is(err, ErrNotCached):
 		end = endNotCached
 	case errors.Is(err, ErrOverloaded):
 		end = endShed
@@ -158,7 +158,7 @@ func (c *Cache[K, V]) fail(ctx context.Context, q *request, r *miss.Read[K, V]) 
 	if !r.Invalid && !c.closed() {
 		c.hot.Note(r.Key)
 	}
-	if c.cfg.Fallback != nil && (end == endFailed || end == endShed) && !q.noStale && !c.closed() {
+	if c.cfg.Fallback != nil && (end == endFailed || end == endShed) && !q.demand.NoStale && !c.closed() {
 		var value V
 		if value, err = c.cfg.Fallback(ctx, r.Key, err); err == nil {
 			if q.scope != nil {

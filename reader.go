@@ -54,11 +54,3 @@ func (r Reader[K, V]) Lookup(ctx context.Context, key K) (Result[V], error) {
 	q := r.c.newRequest(ctx, r.options)
 	return r.c.lookup(ctx, &q, key, r.c.local.Value(key), clock.Now())
 }
-
-// GetMany is [Cache.GetMany]. With NoLoad, the keys that are not cached are in the error.
-func (r Reader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
-	if err := r.options.check(); err != nil {
-		return nil, err
-	}
-	return r.c.getMany(ctx, r.options, keys)
-}

@@ -12,9 +12,8 @@ import (
 
 // A request is what all the reads of one call have in common.
 type request struct {
-	demand          flight.Demand
-	noStale, noLoad bool
-	scope           *nested.Scope // of the loader that makes the call, if one does
+	demand flight.Demand
+	scope  *nested.Scope // of the loader that makes the call, if one does
 
 	// askedFleet is set once the process has tried to catch up with the fleet's writes for this call.
 	askedFleet bool
@@ -23,7 +22,7 @@ type request struct {
 
 // newRequest comes before the call's first look at the local tier.
 func (c *Cache[K, V]) newRequest(ctx context.Context, options ReadOptions) request {
-	q := request{noStale: options.NoStale, noLoad: options.NoLoad, scope: nested.Of(ctx)}
+	q := request{demand: flight.Demand{NoStale: options.NoStale, NoLoad: options.NoLoad}, scope: nested.Of(ctx)}
 	q.demand.Patient = options.NoStale || q.scope != nil && q.scope.Patient
 	if options.MaxAge > 0 {
 		q.demand.BornAfter = max(clock.Now().Add(-options.MaxAge), 0)

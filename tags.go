@@ -17,9 +17,6 @@ const defaultMaxTags = 100_000
 // A tag that is empty or has over 256 bytes is an error, and the others are still invalidated.
 // A cache's Filter learns of a new row only from Invalidate or Set.
 func (s *Store) InvalidateTags(ctx context.Context, tags ...string) error {
-	if s.closed.Load() {
-		return ErrClosed
-	}
 	return invalidateTags(ctx, s, s.link.Tags(), tags)
 }
 

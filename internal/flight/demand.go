@@ -17,6 +17,8 @@ type Demand struct {
 	SkipLocal bool
 	// Patient has the caller wait for the flight where others would leave with a stale copy.
 	Patient bool
+	// NoStale has it fail where it would get a stale answer, and NoLoad where it would need a load.
+	NoStale, NoLoad bool
 	// Again says that the flight began after the caller did.
 	Again bool
 }

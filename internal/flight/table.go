@@ -146,15 +146,15 @@ func (t *Table[K, V]) Join(key K, seen *local.Entry[V], in Interest) (*Flight[K,
 	return f, Starter, nil
 }
 
-// EarlyAnswer returns what the key's flight has given its callers, if that is fresh.
-// It is for a caller who has no time to join.
-func (t *Table[K, V]) EarlyAnswer(key K) (a Answer[V], ok bool) {
+// EarlyAnswer returns what the key's flight has given its callers, if that is fresh and meets
+// the demand. It is for a caller who does not join, and counts as a local copy.
+func (t *Table[K, V]) EarlyAnswer(key K, d Demand) (a Answer[V], ok bool) {
 	s := t.lock(key)
 	defer s.mu.Unlock()
 	if k := s.keys[key]; k != nil && k.current != nil {
 		a = k.current.answer
 	}
-	return a, a.Entry.Current() != nil && clock.Now() < a.Entry.Fresh
+	return a, a.Entry.Current() != nil && clock.Now() < a.Entry.Fresh && !d.SkipLocal && a.Entry.Born >= d.BornAfter
 }
 
 // forgetIfIdle drops the state of a key for which nothing is going on.

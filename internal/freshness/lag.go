@@ -79,13 +79,9 @@ func (l *Lag) End(id string, alsoWritten clock.Instant) clock.Instant {
 	if s.hash == hash {
 		written = max(written, s.written)
 	}
-	return written.Add(l.lag)
+	return l.After(written)
 }
 
 // After is until when a replica may lack a write that was made at the given time.
-func (l *Lag) After(written clock.Instant) clock.Instant {
-	if l == nil {
-		return 0
-	}
-	return written.Add(l.lag)
-}
+// The Lag must not be nil.
+func (l *Lag) After(written clock.Instant) clock.Instant { return written.Add(l.lag) }

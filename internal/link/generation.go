@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/journal"
 	"github.com/levee/levee/internal/pending"
 	"github.com/levee/levee/internal/pipe"
+	"github.com/levee/levee/internal/wire"
 )
 
 //go:embed generation.lua
@@ -193,10 +193,10 @@ func (t *Topic) ConfirmGeneration() (wait func(cancel <-chan struct{})) {
 		}
 		stored, _ := call.Result()
 		text, _ := stored.(string)
-		if fields := strings.Fields(text); len(fields) != 3 {
+		if generation, raised := wire.ParseGeneration(text); generation == 0 {
 			t.link.journals.CatchUp()(cancel) // they have what an evicted generation had
-		} else if generation, _ := strconv.ParseInt(fields[1], 10, 64); generation > t.Generation() {
-			t.hearGeneration(fields[1], fields[2] != "0")
+		} else if generation > t.Generation() {
+			t.hearGeneration(strconv.FormatInt(generation, 10), raised)
 		}
 	}
 }

@@ -168,10 +168,11 @@ func (t *Topic) Readable(id string) (generation int64, ok bool) {
 	return generation, generation != 0
 }
 
-// awaitReady waits until Ready is closed or ctx ends.
+// awaitReady waits until Ready is closed, or ctx or the link ends.
 func (t *Topic) awaitReady(ctx context.Context) {
 	select {
 	case <-t.ready:
+	case <-t.link.ctx.Done():
 	case <-ctx.Done():
 	}
 }

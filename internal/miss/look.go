@@ -29,7 +29,7 @@ func (r *Resolver[K, V]) lookWithoutFlights(ctx context.Context, reads []Read[K,
 	var looks []look[K, V]
 	var places []int
 	for i := range reads {
-		if read := &reads[i]; read.NeedsFlight && !read.Interest.Unattended && (read.NoLoad || read.Interest.SkipLocal) {
+		if read := &reads[i]; read.NeedsFlight && !read.Interest.Unattended && (read.Interest.NoLoad || read.Interest.SkipLocal) {
 			looks, places = append(looks, look[K, V]{record: remote.Record{Key: read.Record}, read: new(*read)}), append(places, i)
 		}
 	}
@@ -78,7 +78,7 @@ func (r *Resolver[K, V]) lookAll(ctx context.Context, looks []look[K, V]) {
 			r.cfg.Local.Stamp(e)
 			r.ServeCopy(l.read, flight.Answer[V]{Entry: e, Source: flight.Redis}, now)
 		}
-		if l.read.NoLoad && l.read.Answer.Entry == nil {
+		if l.read.Interest.NoLoad && l.read.Answer.Entry == nil {
 			r.endUnloaded(ctx, l.read)
 		}
 	}
@@ -86,9 +86,9 @@ func (r *Resolver[K, V]) lookAll(ctx context.Context, looks []look[K, V]) {
 
 func (r *Resolver[K, V]) endUnloaded(ctx context.Context, read *Read[K, V]) {
 	read.NeedsFlight = false
-	a, ok := r.cfg.Flights.EarlyAnswer(read.Key) // a value that is on its way to both tiers
+	a, ok := r.cfg.Flights.EarlyAnswer(read.Key, read.Interest.Demand) // a value that is on its way to both tiers
 	switch {
-	case ok && !read.Interest.SkipLocal && a.Entry.Born >= read.Interest.BornAfter:
+	case ok:
 		read.Answer = flight.Answer[V]{Entry: a.Entry, Source: flight.Local}
 	case ctx.Err() != nil:
 		read.Answer.Err = ctx.Err()
@@ -105,7 +105,7 @@ func (r *Resolver[K, V]) ServeCopy(read *Read[K, V], a flight.Answer[V], now clo
 		return false
 	}
 	read.Answer, read.Stale = a, verdict.Stale
-	read.NeedsFlight, read.Interest = verdict.Reload && !read.NoLoad, flight.Interest{Unattended: true}
+	read.NeedsFlight, read.Interest = verdict.Reload && !read.Interest.NoLoad, flight.Interest{Unattended: true}
 	if verdict.Stale && r.cfg.Local.Pinned(read.Key) {
 		// No reader will ever wait for this key, so a busy origin would never get to it.
 		read.Interest.Class = origin.Caller

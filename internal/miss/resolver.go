@@ -101,8 +101,6 @@ type Read[K comparable, V any] struct {
 	NeedsFlight bool
 	Record      remote.Key
 	Interest    flight.Interest
-	// NoStale has it fail where it would get a stale answer, and NoLoad where it would need a load.
-	NoStale, NoLoad bool
 
 	Answer flight.Answer[V]
 	Stale  bool
@@ -201,7 +199,7 @@ func (r *Resolver[K, V]) join(ctx context.Context, read *Read[K, V], parent *ori
 	err := ctx.Err()
 	if err != nil && !read.Interest.Class.IsBackground() {
 		// A value that this process has just loaded is as good as one in its local tier.
-		if a, ok := r.cfg.Flights.EarlyAnswer(read.Key); ok && !read.Interest.SkipLocal && a.Entry.Born >= read.Interest.BornAfter {
+		if a, ok := r.cfg.Flights.EarlyAnswer(read.Key, read.Interest.Demand); ok {
 			read.Answer, read.Stale = a, false
 			return false
 		}
@@ -243,7 +241,7 @@ func (r *Resolver[K, V]) awaitAll(ctx context.Context, reads []Read[K, V], mayRe
 // await takes the flight's answer, or a stale copy in place of a failure.
 func (r *Resolver[K, V]) await(ctx context.Context, read *Read[K, V]) {
 	warming := read.Interest.Class.IsBackground() // only a stored, fresh value will do
-	needsFresh, demand := warming || read.NoStale, read.Interest.Demand
+	needsFresh, demand := warming || read.Interest.NoStale, read.Interest.Demand
 	a, ok := read.flight.Wait(ctx.Done(), read.Interest, warming || read.late)
 	if !ok {
 		a.Err = ctx.Err()
@@ -262,12 +260,12 @@ func (r *Resolver[K, V]) await(ctx context.Context, read *Read[K, V]) {
 	if a.Err != nil && !warming && !walkedAway && !r.closed() {
 		stale := read.flight.Copy()
 		if stale.Entry != nil && now < r.cfg.Policy.LastResortUntil(read.Key, stale.Entry) && flight.Suits(demand, stale) &&
-			(!read.late || !demand.SkipLocal) && (!read.NoStale || !r.isStale(stale, now)) {
+			(!read.late || !demand.SkipLocal) && (!demand.NoStale || !r.isStale(stale, now)) {
 			a = stale
 		}
 	}
 	read.Answer, read.Stale = a, a.Entry != nil && r.isStale(a, now)
-	if read.Stale && read.NoStale { // it has expired since the flight found it
+	if read.Stale && demand.NoStale { // it has expired since the flight found it
 		read.Answer, read.Stale = flight.Answer[V]{Err: errExpired}, false
 		read.late = !demand.Again
 	}

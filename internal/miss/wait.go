@@ -93,7 +93,6 @@ func (b *batch[K, V]) pollWaiter(a *attempt[K, V], now clock.Instant) (next cloc
 	}
 	if status.PeersWithheld > w.withheld && !a.forgoesLease() { // the next load gets as long as the first
 		w.withheld, w.giveUpAt = status.PeersWithheld, b.giveUpAt(now)
-		status.Signalled = true
 	}
 	switch {
 	case a.flight.EndIfAbandoned():

@@ -64,11 +64,8 @@ func (t Target) generation(ctx context.Context, client redis.UniversalClient) (g
 	case err != nil && !redis.HasErrorPrefix(err, "WRONGTYPE"):
 		return generation{}, fmt.Errorf("reading from Redis: %w", err)
 	}
-	var number, raised int64
-	if _, err := fmt.Sscanf(text, "1 %d %d", &number, &raised); err != nil {
-		number = 0
-	}
-	return generation{exists: true, number: max(number, 0)}, nil
+	number, _ := wire.ParseGeneration(text)
+	return generation{exists: true, number: number}, nil
 }
 
 func (t Target) unknown() error {

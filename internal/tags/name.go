@@ -10,8 +10,8 @@ import (
 
 // The limits on tags.
 const (
-	MaxLength   = 256  // bytes
-	MaxPerEntry = 1024 // distinct ones, with those that it inherits
+	maxLength   = 256  // bytes
+	maxPerEntry = 1024 // distinct ones, with those that it inherits
 )
 
 // A digest stands for a tag outside the entries, so that a long one costs no more than a short
@@ -29,8 +29,8 @@ func check(name string) error {
 	switch {
 	case name == "":
 		return errors.New("a tag is empty")
-	case len(name) > MaxLength:
-		return fmt.Errorf("the tag that begins with %q has %d bytes, and the limit is %d", name[:shown], len(name), MaxLength)
+	case len(name) > maxLength:
+		return fmt.Errorf("the tag that begins with %q has %d bytes, and the limit is %d", name[:shown], len(name), maxLength)
 	}
 	return nil
 }

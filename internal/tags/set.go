@@ -58,7 +58,7 @@ func (t *Table) Loaded(start Start, own []string, read Inherited) *Set {
 	names = slices.Compact(names)
 
 	refusal := read.refusal
-	if len(names) > MaxPerEntry {
+	if len(names) > maxPerEntry {
 		refusal = errTooMany
 	}
 	for i := 0; i < len(own) && refusal == nil; i++ {
@@ -78,7 +78,7 @@ func (t *Table) Loaded(start Start, own []string, read Inherited) *Set {
 	return s
 }
 
-var errTooMany = fmt.Errorf("it has over %d tags, with those of all that its loader has read; one call of LoadMany gives them to each of its keys", MaxPerEntry)
+var errTooMany = fmt.Errorf("it has over %d tags, with those of all that its loader has read; one call of LoadMany gives them to each of its keys", maxPerEntry)
 
 // A Queue has the invalidations of this process that the Log has yet to get.
 type Queue interface {
@@ -182,7 +182,7 @@ func (in *Inherited) Add(s *Set, home *Table) {
 	for _, other := range s.foreign {
 		in.addTable(other.table, home)
 	}
-	if in.refusal = s.refusal; len(in.names) > MaxPerEntry {
+	if in.refusal = s.refusal; len(in.names) > maxPerEntry {
 		in.refusal = errTooMany
 	}
 }

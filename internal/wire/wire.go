@@ -4,6 +4,7 @@ package wire
 
 import (
 	"crypto/rand"
+	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
@@ -87,6 +88,16 @@ func (c Cache) Record(id string) string { return c.records + id }
 
 // Generation is the key of the cache's generation.
 func (c Cache) Generation() string { return c.Prefix + ":generation:" + c.Name }
+
+// ParseGeneration reads the value of that key. raised says that an InvalidateAll has given the
+// number, which is 0 if the value is damaged.
+func ParseGeneration(stored string) (number int64, raised bool) {
+	var raisedAt int64
+	if _, err := fmt.Sscanf(stored, "1 %d %d", &number, &raisedAt); err != nil {
+		return 0, false
+	}
+	return max(number, 0), raisedAt != 0
+}
 
 // Claim is the key that says which of the cache's writes a process is repeating, after the
 // shard that owns tag has lost them.
