@@ -1,12 +1,14 @@
 // Package keys turns cache keys into text and back.
 //
 // The text is part of the stored format. A string is itself, an integer is in
-// decimal, and any other type is what its MarshalText gives. A struct is its
+// decimal, and any other type is what its MarshalText gives. Without that, a bool is
+// true or false, a byte array is in hexadecimal, and a struct is its
 // fields in order, joined by ':', with '\' before each ':' or '\' inside one.
 package keys
 
 import (
 	"encoding"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"reflect"
@@ -37,6 +39,8 @@ const (
 	asInt
 	asUint
 	asText
+	asBool
+	asBytes
 )
 
 type textual interface {
@@ -68,8 +72,12 @@ func partsOf(t reflect.Type, name string, index []int) ([]part, error) {
 		return []part{{index, asUint}}, nil
 	case isTextual(t):
 		return []part{{index, asText}}, nil
+	case t.Kind() == reflect.Bool:
+		return []part{{index, asBool}}, nil
+	case t.Kind() == reflect.Array && t.Elem().Kind() == reflect.Uint8:
+		return []part{{index, asBytes}}, nil
 	case t.Kind() != reflect.Struct:
-		return nil, fmt.Errorf("%s is not a string, an integer, a value with MarshalText and UnmarshalText, or a struct of those", name)
+		return nil, fmt.Errorf("%s is not a string, an integer, a bool, a byte array, a value with MarshalText and UnmarshalText, or a struct of those", name)
 	}
 	var parts []part
 	for field := range t.Fields() {
@@ -120,6 +128,12 @@ func (c *Codec[K]) Append(buf []byte, key K) ([]byte, error) {
 			buf = strconv.AppendInt(buf, v.Int(), 10)
 		case asUint:
 			buf = strconv.AppendUint(buf, v.Uint(), 10)
+		case asBool:
+			buf = strconv.AppendBool(buf, v.Bool())
+		case asBytes:
+			for i := range v.Len() { // v.Bytes would move the key to the heap
+				buf = hex.AppendEncode(buf, []byte{byte(v.Index(i).Uint())})
+			}
 		case asText:
 			text, err := marshal(key, p)
 			if err != nil {
@@ -201,6 +215,16 @@ func (p part) set(v reflect.Value, text string) error {
 	case asUint:
 		n, err := strconv.ParseUint(text, 10, v.Type().Bits())
 		v.SetUint(n)
+		return err
+	case asBool:
+		b, err := strconv.ParseBool(text)
+		v.SetBool(b)
+		return err
+	case asBytes:
+		if len(text) != 2*v.Len() {
+			return fmt.Errorf("%d digits where %d are expected", len(text), 2*v.Len())
+		}
+		_, err := hex.Decode(v.Bytes(), []byte(text))
 		return err
 	default:
 		return v.Addr().Interface().(textual).UnmarshalText([]byte(text))

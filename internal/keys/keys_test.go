@@ -23,6 +23,15 @@ func TestMain(m *testing.M) {
 
 type pair struct{ A, B string }
 
+type octet uint8
+
+type binary struct {
+	ID    [2]byte
+	None  [0]byte
+	Named [1]octet
+	Draft bool
+}
+
 type mixed struct {
 	Names pair
 	Small int8
@@ -72,6 +81,9 @@ func TestKeysComeBackFromTheirText(t *testing.T) {
 	t.Run("int", roundTrips(rapid.Int64()))
 	t.Run("uint", roundTrips(rapid.Uint64()))
 	t.Run("struct", roundTrips(mixes))
+	t.Run("bool", roundTrips(rapid.Bool()))
+	t.Run("byte array", roundTrips(rapid.Make[[16]byte]()))
+	t.Run("struct of those", roundTrips(rapid.Make[binary]()))
 }
 
 func TestTwoKeysNeverShareAText(t *testing.T) {
@@ -94,6 +106,36 @@ func TestTextIsStable(t *testing.T) {
 	got, err := codec[mixed](t).Encode(mixed{pair{"a:b", `c\`}, -1, 2, netip.IPv6Loopback()})
 	if got != want {
 		t.Errorf("got %q, %v; want %q", got, err, want)
+	}
+}
+
+type yesOrNo bool
+
+func (y yesOrNo) MarshalText() ([]byte, error) {
+	return []byte(map[yesOrNo]string{true: "yes", false: "no"}[y]), nil
+}
+
+func (y *yesOrNo) UnmarshalText(text []byte) error {
+	*y = string(text) == "yes"
+	return nil
+}
+
+func TestTextOfBoolsAndByteArraysIsStable(t *testing.T) {
+	c, key := codec[binary](t), binary{ID: [2]byte{':', 0xfe}, Named: [1]octet{1}, Draft: true}
+	if got, err := c.Encode(key); got != "3afe::01:true" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	if got, err := codec[yesOrNo](t).Encode(true); got != "yes" {
+		t.Errorf("a type with MarshalText has the text %q, %v", got, err)
+	}
+	for _, text := range []string{"3a::01:true", "3afe00::01:true", "3afg::01:true", "3afe::01:maybe"} {
+		if key, err := c.Decode(text); err == nil {
+			t.Errorf("%q decodes to %v", text, key)
+		}
+	}
+	buf := make([]byte, 0, 64)
+	if n := testing.AllocsPerRun(10, func() { _, _ = c.Append(buf, key) }); n != 0 {
+		t.Errorf("Append allocates %v times", n)
 	}
 }
 
