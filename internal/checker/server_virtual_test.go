@@ -13,9 +13,9 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	miniserver "github.com/alicebob/miniredis/v2/server"
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/internal/embedded"
 	"github.com/levee/levee/internal/scratch"
 )
 
@@ -104,15 +104,8 @@ func (s *virtualServer) newProxy() *scratch.Proxy {
 	return proxy
 }
 
-// newClient has the settings that OpenStore would give it.
 func (s *virtualServer) newClient(proxy *scratch.Proxy) *redis.Client {
-	client := redis.NewClient(&redis.Options{
-		// Nothing connects to this address. A name would be looked up, outside the bubble.
-		Addr:       "127.0.0.1:1",
-		Dialer:     func(ctx context.Context, _, _ string) (net.Conn, error) { return proxy.Dial(ctx) },
-		MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true,
-		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
-	})
+	client := embedded.Client(proxy.Dial)
 	s.t.Cleanup(func() { _ = client.Close() })
 	return client
 }

@@ -1,5 +1,5 @@
-// Package embedded runs a stand-in for Redis inside the process, so that the drills
-// and the demo need nothing installed.
+// Package embedded runs a stand-in for Redis inside the process, so that the drills,
+// the demo and users' tests need nothing installed.
 package embedded
 
 import (
@@ -38,9 +38,12 @@ func answerInfo(peer *server.Peer, command string, _ ...string) (answered bool) 
 	return command == "INFO"
 }
 
+// expiryStep is how late a key can expire. Each step visits every key that has a TTL.
+const expiryStep = 20 * time.Millisecond
+
 // runClock tells miniredis that time passes, as its keys would not expire otherwise.
 func runClock(ctx context.Context, redis *miniredis.Miniredis) {
-	for last, tick := time.Now(), time.Tick(20*time.Millisecond); ; {
+	for last, tick := time.Now(), time.Tick(expiryStep); ; {
 		select {
 		case now := <-tick:
 			redis.FastForward(now.Sub(last))
