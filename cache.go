@@ -74,10 +74,7 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 		p.errs = append(p.errs, fmt.Errorf("levee: the key type cannot be used: %w", err))
 	}
 	if cfg.Codec == nil {
-		var lossy error
-		if cfg.Codec, lossy = defaultCodec[V](); lossy != nil && cfg.Store != nil {
-			p.add("Codec", "is required, as JSON would change the value: %v (set it to levee.JSON to accept that)", lossy)
-		}
+		cfg.Codec = defaultCodec[V](p, cfg.Store != nil)
 	}
 	if cfg.Store != nil && cfg.Store.closed.Load() {
 		p.errs = append(p.errs, fmt.Errorf("%w: Config.Store", ErrClosed))
@@ -136,7 +133,7 @@ func (c *Cache[K, V]) wireLocal() {
 // wireRemote joins the fleet, if there is one.
 func (c *Cache[K, V]) wireRemote() {
 	cfg := &c.cfg
-	tier := remote.Config[V]{Encode: cfg.Codec.Marshal, Decode: decoderOf(cfg.Codec), NeedsSizes: cfg.weighsEncoding(), Log: cfg.Logger}
+	tier := remote.Config[V]{Codec: cfg.Codec, NeedsSizes: cfg.weighsEncoding(), Log: cfg.Logger}
 	c.topic = link.Alone{Listener: listener[K, V]{c}}
 	if s := cfg.Store; s == nil {
 		c.tags = link.TagsAlone{Own: tags.NewTable(defaultMaxTags)}
@@ -157,7 +154,7 @@ func (c *Cache[K, V]) wireMisses() {
 	cfg := &c.cfg
 	path := miss.Config[K, V]{
 		Name: cfg.Name, Local: c.local, Flights: c.flights, Policy: c.policy, Remote: c.remote, Origin: c.origin.runner,
-		Load: loader[K, V]{cfg, &c.count.loads}.load, LoadFailed: c.count.loads.failed, MaxBatch: cfg.MaxBatch,
+		Load: (&loader[K, V]{cfg: cfg, log: &c.count.loads}).load, LoadFailed: c.count.loads.failed, MaxBatch: cfg.MaxBatch,
 		FleetClearedAt: c.topic.RaisedAt, ConfirmWrites: c.topic.Confirm, Tags: c.tags, TagsOf: cfg.Tags,
 		LoadContext: cfg.LoadContext, NeedsEncoding: cfg.weighsEncoding(), Log: cfg.Logger,
 	}

@@ -10,7 +10,7 @@ import (
 
 // Config sets up a [Cache]. Name, TTL and one of the loaders are required.
 //
-// K is a string kind, an integer kind, a type with MarshalText and UnmarshalText,
+// K is a string, an integer, a bool, a byte array, a type with MarshalText and UnmarshalText,
 // or a struct of such exported fields. Two keys never share an encoding.
 type Config[K comparable, V any] struct {
 	// Name is the same in every process that shares the cache.
@@ -76,7 +76,7 @@ type Config[K comparable, V any] struct {
 	// LocalBytes bounds the local tier by the encoded size of its values instead.
 	LocalBytes int64
 	// Weigh gives a value's size in memory for LocalBytes, in place of its encoded size.
-	// Set it if the Codec compresses.
+	// Set it if the two differ much, as when your own Codec compresses.
 	Weigh func(key K, value V) int64
 	// LocalTTL is how long a local copy is used before Redis is asked again.
 	// The default is one minute. With Off, it is used until the value expires.
@@ -95,11 +95,11 @@ type Config[K comparable, V any] struct {
 
 	// Codec encodes values for Redis. The default is JSON, with string and []byte
 	// stored as they are. With a Store, New refuses a V that JSON would change, by
-	// its unexported, "-" or interface fields, unless Codec is set.
-	// A value of more than 8 MiB is kept out of Redis.
+	// its unexported, "-" or interface fields, unless Codec is set. Any other value that
+	// JSON would change is kept out of Redis, counted and logged, as is one of over 8 MiB.
 	Codec Codec[V]
-	// Version names the shape of V; change it when that changes. Each version keeps
-	// a value of its own, and a write clears them all.
+	// Version names the shape of V and its Codec; change it when they do, or use [ShapeOf].
+	// Each version keeps a value of its own, and a write clears them all.
 	Version string
 	// Clone copies a value for each caller. Without it callers share values, and
 	// must not change them.

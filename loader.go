@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"sync"
 
 	"github.com/levee/levee/internal/errs"
 	"github.com/levee/levee/internal/guard"
@@ -14,12 +16,13 @@ import (
 
 // A loader gives Config.Load and Config.LoadMany one shape: a row for each key.
 type loader[K comparable, V any] struct {
-	cfg *Config[K, V]
-	log *loadLog
+	cfg         *Config[K, V]
+	log         *loadLog
+	warnUnasked sync.Once
 }
 
 // load runs under a guard against panics. Its error is what the origin's breaker sees.
-func (l loader[K, V]) load(ctx context.Context, keys []K) ([]miss.Row[V], error) {
+func (l *loader[K, V]) load(ctx context.Context, keys []K) ([]miss.Row[V], error) {
 	defer l.log.end(l.log.begin(len(keys)))
 	if len(keys) > 1 || l.cfg.Load == nil {
 		return l.loadMany(ctx, keys)
@@ -31,7 +34,7 @@ func (l loader[K, V]) load(ctx context.Context, keys []K) ([]miss.Row[V], error)
 	return []miss.Row[V]{{Value: value, Found: true}}, nil
 }
 
-func (l loader[K, V]) loadMany(ctx context.Context, keys []K) ([]miss.Row[V], error) {
+func (l *loader[K, V]) loadMany(ctx context.Context, keys []K) ([]miss.Row[V], error) {
 	// The loader may sort or change the slice that it is given.
 	values, err := l.cfg.LoadMany(ctx, slices.Clone(keys))
 	if batch, _ := err.(*BatchError[K]); batch == nil { //nolint:errorlint // No method of err may run yet.
@@ -46,10 +49,13 @@ func (l loader[K, V]) loadMany(ctx context.Context, keys []K) ([]miss.Row[V], er
 		return nil, err
 	}
 
-	rows, failures := make([]miss.Row[V], len(keys)), 0
+	rows, failures, matched := make([]miss.Row[V], len(keys)), 0, 0
 	var failure error
 	for i, key := range keys {
 		value, found := values[key]
+		if found {
+			matched++
+		}
 		switch err := guard.Vet("the loader", batch.Failed[key]); {
 		case err == nil && !found && batch.fromCache:
 			rows[i].Err, failure = errRowLeftOut, cmp.Or(failure, errRowLeftOut) // the breaker needs the cause
@@ -61,10 +67,28 @@ func (l loader[K, V]) loadMany(ctx context.Context, keys []K) ([]miss.Row[V], er
 			failures++
 		}
 	}
+	if matched < len(values) {
+		l.warnUnasked.Do(func() { l.logUnasked(keys, values) })
+	}
 	if failures < len(keys) {
 		return rows, nil // the database has answered, so the breaker has nothing to count
 	}
 	return rows, failure
+}
+
+// logUnasked names one key of values that is not among keys. Its row was probably meant for a key
+// that is now cached as not found.
+func (l *loader[K, V]) logUnasked(keys []K, values map[K]V) {
+	unasked := maps.Clone(values)
+	for _, key := range keys {
+		delete(unasked, key)
+	}
+	for key := range unasked {
+		l.cfg.Logger.Warn("levee: LoadMany returned a key that was not asked for, and its row is ignored; "+
+			"if the database ignores case or trailing spaces, normalise keys before you read them, or they count as not found",
+			"key", fmt.Sprintf("%.200s", fmt.Sprint(key)))
+		return
+	}
 }
 
 // A loader that passes on another cache's error has probably stopped halfway, so the keys

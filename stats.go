@@ -35,7 +35,7 @@ type Stats struct {
 	BackgroundLoads uint64 // calls that no reader was waiting for
 	RefusedFills    uint64 // loaded values that a write had outdated, and Redis refused
 	Unreadable      uint64 // records that were damaged or did not decode
-	Unstorable      uint64 // values that were too large, did not encode, or had tags past a limit
+	Unstorable      uint64 // values that were too large, did not encode without loss, or had tags past a limit
 
 	// A Redis that is up may answer a call for a record with an error. The read then goes
 	// on to the origin, and its value is not shared.

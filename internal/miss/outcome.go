@@ -151,7 +151,7 @@ func (b *batch[K, V]) encode(o *outcome[V], key K) {
 		o.entry = nil
 		return
 	}
-	if o.data, o.shareable = data, err == nil; o.shareable || !b.cfg.NeedsEncoding {
+	if o.data, o.shareable = data, err == nil; o.shareable || !b.cfg.NeedsEncoding || o.entry.Size > 0 {
 		o.change = flight.Store
 	}
 }

@@ -46,7 +46,7 @@ type Config[K comparable, V any] struct {
 	LoadContext func(load, caller context.Context) context.Context
 	Lock        func(ctx context.Context, id string) (unlock func(), err error)
 
-	// NeedsEncoding keeps a value that cannot be encoded out of the local tier too.
+	// NeedsEncoding keeps a value whose encoded size is unknown out of the local tier too.
 	NeedsEncoding bool
 	Log           *slog.Logger
 }

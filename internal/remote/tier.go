@@ -10,13 +10,16 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/levee/levee/internal/codec"
 	"github.com/levee/levee/internal/guard"
 	"github.com/levee/levee/internal/local"
 	"github.com/levee/levee/internal/pipe"
@@ -28,9 +31,7 @@ import (
 type Config[V any] struct {
 	Topic Topic
 	Tags  tags.Source
-	// These two run the user's Codec.
-	Encode func(V) ([]byte, error)
-	Decode func(data []byte, into *V) error
+	Codec codec.Codec[V]
 	// NeedsSizes has values encoded even without a Store, to learn their size.
 	NeedsSizes bool
 	Log        *slog.Logger
@@ -54,6 +55,8 @@ type Tier[V any] struct {
 	prefix    string // of every record's key
 	fields    [3]any // that a read asks for: the header, the value and the lease
 	valueSize pipe.SizeEstimate
+	unmarshal func(data []byte, into *V) error
+	sizeOf    func(data []byte) int // of the value in memory
 
 	create, lease, fill, release *pipe.BatchScript
 	renewer                      renewer
@@ -74,6 +77,7 @@ func New[V any](cfg Config[V]) *Tier[V] {
 	rejections := newRejections(cfg.Pipe, cfg.Names.Prefix, cfg.Log)
 	return &Tier[V]{
 		cfg: cfg, prefix: prefix, fields: [3]any{header, value, "lease"}, rejections: rejections,
+		unmarshal: codec.DecoderOf(cfg.Codec), sizeOf: codec.SizerOf(cfg.Codec),
 
 		renewer: renewer{pipe: cfg.Pipe, script: renewScript.Batched(leaseMs).Witnessed(rejections), every: cfg.LeaseTTL / 3},
 
@@ -144,15 +148,18 @@ func (t *Tier[V]) Encode(e *local.Entry[V]) ([]byte, error) {
 	if e.Absent || !t.Exists() && !t.cfg.NeedsSizes {
 		return nil, nil
 	}
-	data, err := guard.Call("the Codec", func() ([]byte, error) { return t.cfg.Encode(e.Value) })
+	data, err := guard.Call("the Codec", func() ([]byte, error) { return t.cfg.Codec.Marshal(e.Value) })
 	if err == nil && len(data) > MaxValue {
 		err = errTooLarge
 	}
 	if err != nil {
+		if loss, ok := errors.AsType[*codec.LossError](err); ok {
+			e.Size = uint32(min(loss.Size, math.MaxInt32)) // the local tier has the value itself, and can keep it
+		}
 		t.NoteUnstorable(err)
 		return nil, err
 	}
-	e.Size = uint32(len(data))
+	e.Size = uint32(t.sizeOf(data))
 	t.valueSize.Note(len(data))
 	return data, nil
 }
@@ -169,10 +176,10 @@ func (t *Tier[V]) decode(v Value, set *tags.Set) (*local.Entry[V], error) {
 	if v.Absent {
 		return e, nil
 	}
-	if err := guard.Do("the Codec", func() error { return t.cfg.Decode(v.Data, &e.Value) }); err != nil {
+	if err := guard.Do("the Codec", func() error { return t.unmarshal(v.Data, &e.Value) }); err != nil {
 		return nil, err
 	}
-	e.Size = uint32(min(len(v.Data), MaxValue))
+	e.Size = uint32(min(t.sizeOf(v.Data), math.MaxInt32))
 	return e, nil
 }
 
