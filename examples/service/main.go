@@ -1,15 +1,35 @@
-// Command service is a product catalogue that reads MySQL through levee. It creates
-// its table if that is missing.
+// Command service is a small shop with many tenants, which reads MySQL or MariaDB through
+// levee. It creates its table if that is missing.
 //
 //	export SERVICE_MYSQL='user:password@tcp(localhost:3306)/shop' LEVEE_REDIS=redis://localhost:6379
 //	go run ./examples/service
 //
-//	curl -X PUT localhost:8080/products/1 -d '{"name": "Sandbag", "price_cents": 450}'
+// Create a product, and read it by id, by slug and on a list page:
+//
+//	curl -X PUT localhost:8080/products/1 -d '{"name": "Sandbag", "price_cents": 450, "slug": "sandbag", "category": "flood"}'
 //	curl -i localhost:8080/products/1
-//	curl localhost:8080/metrics
+//	curl localhost:8080/slugs/sandbag
+//	curl localhost:8080/categories/flood   # a full page has "next", to give as ?after=
+//
+// Change it, buy it and delete it, and read it again after each step:
+//
+//	curl -X PATCH localhost:8080/products/1 -d '{"price_cents": 500}'
+//	curl -X PATCH localhost:8080/products/1 -d '{"slug": "bag", "category": "garden"}'
+//	curl -X POST localhost:8080/checkout/1
+//	curl -X DELETE localhost:8080/products/1
+//
+// Those requests are for the tenant "default". Another has products of its own:
+//
+//	curl -H 'X-Tenant: acme' localhost:8080/products/1
+//
+// To see what was loaded, open http://localhost:8080/debug/levee or ask for the metrics:
+//
+//	curl -s localhost:8080/metrics | grep ^levee_cache_loads_total
 //
 // Start as many as you like with other values of -listen: they share one budget.
 // There is no authentication, so it listens on loopback unless told otherwise.
+//
+// Read shop.go first, for the caches, and then writes.go, for what each write invalidates.
 package main
 
 import (
@@ -27,11 +47,8 @@ import (
 	"time"
 
 	_ "github.com/go-sql-driver/mysql"
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/levee/levee"
-	"github.com/levee/levee/leveeprom"
 )
 
 // budget is the most queries that all processes together run at once.
@@ -54,7 +71,7 @@ func main() {
 }
 
 // run serves until ctx ends. The deferred calls then close each part before those
-// that it uses: the cache, the origin, the store and the pools.
+// that it uses: the caches, the origin, the store and the pools.
 func run(ctx context.Context, listener net.Listener, dsn, redisURL string, log *slog.Logger) (err error) {
 	defer listener.Close()
 	if dsn == "" || redisURL == "" {
@@ -85,6 +102,8 @@ func run(ctx context.Context, listener net.Listener, dsn, redisURL string, log *
 
 	origin, err := levee.NewOrigin(levee.OriginConfig{
 		Name: "shop", Store: store, FleetMaxLoads: budget, Timeout: 3 * time.Second, Logger: log,
+		// A run of taken slugs must not open the breaker and stop everyone's writes.
+		IsFailure: func(err error) bool { return !errors.Is(err, errSlugTaken) },
 	})
 	if err != nil {
 		return err
@@ -92,19 +111,20 @@ func run(ctx context.Context, listener net.Listener, dsn, redisURL string, log *
 	defer origin.Close()
 	origin.LimitPool(db) // the server counts idle connections too
 
-	products, err := newCatalogue(db, scans, store, origin, log)
+	shop, err := newShop(table{db, scans}, store, origin, log)
 	if err != nil {
 		return err
 	}
-	defer products.cache.Close()
+	defer shop.Close()
+	dashboard := shop.dashboard()
+	defer dashboard.Close()
 
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewDBStatsCollector(db, "shop"), leveeprom.NewCollector(leveeprom.Config{
-		Store: store, Origins: []*levee.Origin{origin}, Caches: []leveeprom.Cache{products.cache},
-	}))
+	mux := shop.routes()
+	mux.Handle("GET /metrics", shop.metrics())
+	mux.Handle("GET /debug/levee", dashboard)
 
 	log.Info("listening", "address", listener.Addr().String())
-	return serve(ctx, listener, routes(products, registry, log))
+	return serve(ctx, listener, mux)
 }
 
 // serve lets the requests under way finish when ctx ends, so that each commit is
