@@ -49,6 +49,7 @@ type header struct {
 	Lagging     bool  `json:"lagging"`
 	Generation  int64 `json:"generation"`
 	Current     bool  `json:"generation_current"`
+	tagging
 }
 
 type lease struct {
@@ -59,19 +60,19 @@ type lease struct {
 }
 
 // Inspect reads the record of the key with the given text, and its values if asked.
-// It sends only GET, HGETALL and TIME: a Store would write heartbeats, and a read
-// through a Cache would repair the damage that is being looked for.
+// It sends only GET, HGETALL and TIME, and for tags ZMSCORE and ZRANGE: a Store would write
+// heartbeats, and a read through a Cache would repair the damage that is being looked for.
 func Inspect(ctx context.Context, t Target, id string, withValues bool) (*Report, error) {
 	client, err := t.connect(id)
 	if err != nil {
 		return nil, err
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(ctx, t.Patience)
+	asking, cancel := context.WithTimeout(ctx, t.Patience)
 	defer cancel()
 
 	r := &Report{Cache: t.Cache, Key: id, RedisKey: t.names().Record(id), Versions: []version{}, Damage: []string{}}
-	fields, err := client.HGetAll(ctx, r.RedisKey).Result()
+	fields, err := client.HGetAll(asking, r.RedisKey).Result()
 	if redis.HasErrorPrefix(err, "WRONGTYPE") {
 		r.Damage = append(r.Damage, "the record is not a hash")
 	} else if err != nil {
@@ -80,7 +81,7 @@ func Inspect(ctx context.Context, t Target, id string, withValues bool) (*Report
 	r.Exists = len(fields) > 0 || err != nil
 
 	// These come after the record, so that it is never newer than they are.
-	g, err := t.generation(ctx, client)
+	g, err := readGeneration(asking, client, t.names())
 	if err != nil {
 		return nil, err
 	} else if !g.exists && !r.Exists {
@@ -89,12 +90,16 @@ func Inspect(ctx context.Context, t Target, id string, withValues bool) (*Report
 	if r.Generation = g.number; g.number == 0 {
 		r.Damage = append(r.Damage, "the cache's generation is missing or cannot be read")
 	}
-	now, err := timeAt(ctx, client, r.RedisKey)
+	now, err := timeAt(asking, client, r.RedisKey)
 	if err != nil {
 		return nil, fmt.Errorf("reading the time from Redis: %w", err)
 	}
 	anchor := clock.Anchor{Local: clock.Now(), Redis: clock.Stamp(now.UnixMicro())}
-	r.describe(remote.Inspect(fields, anchor), anchor.Local, withValues)
+	judgeTags := func(found remote.Version) tagging { return t.judgeTags(asking, client, found) }
+	r.describe(remote.Inspect(fields, anchor), anchor.Local, judgeTags, withValues)
+	if ctx.Err() != nil { // an interrupt is no finding about the tags
+		return nil, ctx.Err()
+	}
 	return r, nil
 }
 
@@ -110,11 +115,11 @@ func timeAt(ctx context.Context, client redis.UniversalClient, key string) (time
 	return client.Time(ctx).Result()
 }
 
-func (r *Report) describe(c remote.Contents, now clock.Instant, withValues bool) {
+func (r *Report) describe(c remote.Contents, now clock.Instant, judgeTags func(remote.Version) tagging, withValues bool) {
 	r.Damage = append(r.Damage, c.Damage...)
 	r.LagLeft = between(now, c.LagEnd)
 	for _, found := range c.Versions {
-		v := r.version(found, now)
+		v := r.version(found, now, judgeTags(found))
 		switch {
 		case !withValues || found.Absent:
 		case utf8.Valid(found.Data):
@@ -134,7 +139,7 @@ func (r *Report) describe(c remote.Contents, now clock.Instant, withValues bool)
 	}
 }
 
-func (r *Report) version(found remote.Version, now clock.Instant) version {
+func (r *Report) version(found remote.Version, now clock.Instant, tagged tagging) version {
 	v := version{Name: found.Name, State: "damaged", Size: len(found.Data), Damage: found.Damage}
 	if v.Damage != "" {
 		return v
@@ -143,13 +148,17 @@ func (r *Report) version(found remote.Version, now clock.Instant) version {
 		Age: between(found.Born, now), TTL: span(found.TTL), TTLLeft: between(now, found.Fresh),
 		StaleWindow: between(found.Fresh, found.Keep), StaleLeft: between(max(now, found.Fresh), found.Keep),
 		NotFound: found.Absent, Lagging: found.Lagging, Generation: found.Generation,
-		Current: r.Generation != 0 && found.Generation >= r.Generation,
+		Current: r.Generation != 0 && found.Generation >= r.Generation, tagging: tagged,
 	}
 	switch {
+	case v.TagsState == "outdated":
+		v.State = "outdated"
 	case r.Generation == 0:
 		v.State = "unknown" // a running process would put the old one back, and a new process a later one
 	case !v.Current:
 		v.State = "outdated"
+	case v.TagsState == "unknown" && now < found.Keep:
+		v.State = "unknown"
 	case now < found.Fresh:
 		v.State = "fresh"
 	case now < found.Keep:

@@ -36,7 +36,7 @@ func (t Target) write(ctx context.Context, lag time.Duration, ids []string, do f
 	// This comes before levee.New, which would make a mistyped name known.
 	asking, cancel := context.WithTimeout(ctx, t.Patience)
 	defer cancel()
-	if g, err := t.generation(asking, client); err != nil {
+	if g, err := readGeneration(asking, client, t.names()); err != nil {
 		return fmt.Errorf("nothing was invalidated: %w", err)
 	} else if !g.exists {
 		return fmt.Errorf("nothing was invalidated: %w", t.unknown())

@@ -64,6 +64,9 @@ func (r *Report) WriteText(w io.Writer) error {
 		if v.header == nil {
 			line("  damage", "%s", v.Damage)
 		} else {
+			if v.TagsReason != "" {
+				line("  reason", "%s", safe(v.TagsReason))
+			}
 			line("  age", "%v", v.Age)
 			line("  ttl", "%s", leftOf(v.TTLLeft, v.TTL))
 			line("  stale window", "%s", leftOf(v.StaleLeft, v.StaleWindow))
@@ -71,6 +74,9 @@ func (r *Report) WriteText(w io.Writer) error {
 			line("  generation", "%s", either(v.Current, "current", either(r.Generation == 0, "unknown", "outdated")))
 			if v.Lagging {
 				line("  lagging", "yes, it was loaded within the replica lag of a write")
+			}
+			for _, tag := range v.Tags { // the quotes keep a tag's own text apart from the mark
+				line("  tag", "%q%s", tag.Name, either(tag.Invalidated, " (invalidated)", ""))
 			}
 		}
 		line("  size", "%d B", v.Size)

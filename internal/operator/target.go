@@ -17,7 +17,7 @@ import (
 	"github.com/levee/levee/internal/wire"
 )
 
-// A Target is one cache, or one origin, in one Redis.
+// A Target is a fleet in one Redis, or one of its caches or origins.
 type Target struct {
 	URL    string // as for levee.OpenStore
 	Prefix string
@@ -56,8 +56,8 @@ type generation struct {
 	number int64 // 0 if it is missing or damaged
 }
 
-func (t Target) generation(ctx context.Context, client redis.UniversalClient) (generation, error) {
-	text, err := client.Get(ctx, t.names().Generation()).Result()
+func readGeneration(ctx context.Context, client redis.UniversalClient, of wire.Cache) (generation, error) {
+	text, err := client.Get(ctx, of.Generation()).Result()
 	switch {
 	case errors.Is(err, redis.Nil):
 		return generation{}, nil
