@@ -87,7 +87,17 @@ func (n Names) escaped(name string) Cache {
 func (c Cache) Record(id string) string { return c.records + id }
 
 // Generation is the key of the cache's generation.
-func (c Cache) Generation() string { return c.Prefix + ":generation:" + c.Name }
+func (c Cache) Generation() string { return c.Generations() + c.Name }
+
+// Generations is what the key of every generation begins with.
+func (n Names) Generations() string { return n.Prefix + ":generation:" }
+
+// CacheOfGeneration returns the unescaped name of the cache whose generation has the given key.
+// What Escape cannot have written is no cache's: the tags' key, or one under a longer prefix.
+func (n Names) CacheOfGeneration(key string) (name string, ok bool) {
+	name, err := url.QueryUnescape(strings.TrimPrefix(key, n.Generations()))
+	return name, err == nil && name != "" && n.Cache(name).Generation() == key
+}
 
 // ParseGeneration reads the value of that key. raised says that an InvalidateAll has given the
 // number, which is 0 if the value is damaged.
