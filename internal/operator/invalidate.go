@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/levee/levee"
 )
 
@@ -23,7 +25,8 @@ func InvalidateAll(ctx context.Context, t Target) error {
 }
 
 // A writer stands for a cache of any types: a string key is its own text, and an
-// invalidation clears every version.
+// invalidation clears every version. It is no levee.Writer, as that has no ReplicaLag to
+// leave in the records for processes of format 1.
 type writer = levee.Cache[string, []byte]
 
 func (t Target) write(ctx context.Context, lag time.Duration, ids []string, do func(*writer) error) error {
@@ -42,8 +45,7 @@ func (t Target) write(ctx context.Context, lag time.Duration, ids []string, do f
 		return fmt.Errorf("nothing was invalidated: %w", t.unknown())
 	}
 
-	quiet := slog.New(slog.DiscardHandler) // its advice is for a service, and the errors say the rest
-	store, err := levee.NewStore(client, levee.StoreConfig{Prefix: t.Prefix, Timeout: t.Patience, Logger: quiet})
+	store, err := t.store(client)
 	if err != nil {
 		return err
 	}
@@ -58,14 +60,26 @@ func (t Target) write(ctx context.Context, lag time.Duration, ids []string, do f
 	defer cache.Close()
 
 	// There is no WaitSynced, which needs every shard: keys on those that live can be cleared.
-	if err = do(cache); !errors.Is(err, levee.ErrDeferred) {
-		return err
+	return t.confirm(ctx, store, max(len(ids), 1), do(cache))
+}
+
+// quiet drops the library's advice, which is for a service. The errors say the rest.
+var quiet = slog.New(slog.DiscardHandler)
+
+func (t Target) store(client redis.UniversalClient) (*levee.Store, error) {
+	return levee.NewStore(client, levee.StoreConfig{Prefix: t.Prefix, Timeout: t.Patience, MaxTags: neverTrim, Logger: quiet})
+}
+
+// confirm takes the result of n invalidations, and waits for those that were deferred.
+func (t Target) confirm(ctx context.Context, store *levee.Store, n int, result error) error {
+	if !errors.Is(result, levee.ErrDeferred) {
+		return result
 	}
-	flushing, cancel := context.WithTimeout(ctx, t.Patience)
+	ctx, cancel := context.WithTimeout(ctx, t.Patience)
 	defer cancel()
-	if why := store.Flush(flushing); why != nil {
+	if why := store.Flush(ctx); why != nil {
 		return fmt.Errorf("%d of %d invalidations were not confirmed by Redis, and nothing will retry them; run the command again (%w; %w)",
-			store.Stats().PendingWrites, max(len(ids), 1), err, why)
+			store.Stats().PendingWrites, n, result, why)
 	}
 	return nil
 }
