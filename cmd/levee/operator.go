@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -65,21 +66,34 @@ func targetFlags(
 
 func inspectCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "inspect CACHE KEY",
-		Short: "Show what Redis holds for a key, and change nothing",
-		Example: `  levee inspect order-total u42 --redis redis://localhost:6379
+		Use:   "inspect [CACHE KEY]",
+		Short: "List the caches, or show what Redis holds for a key, and change nothing",
+		Example: `  levee inspect --redis redis://localhost:6379
+  levee inspect order-total u42
   levee inspect order-total u42 --value --json`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 2 {
-				return errors.New("inspect takes a cache's name and one key")
-			}
-			return nil
-		},
 	}
 	target := targetFlags(cmd, gateway.Locate)
 	withValues := cmd.Flags().Bool("value", false, "also print the value of each version")
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) != 0 && len(args) != 2:
+			return errors.New("inspect takes a cache's name and one key, or no argument to list the caches")
+		case len(args) == 0 && *withValues:
+			return errors.New("--value needs a cache's name and one key")
+		case len(args) == 0 && cmd.Flags().Changed("config"):
+			return errors.New("--config needs a cache's name; to list the caches, give --redis and --prefix")
+		}
+		return nil
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			t, _, err := target("")
+			if err != nil {
+				return err
+			}
+			return listCaches(cmd, t, *asJSON)
+		}
 		t, _, err := target(args[0])
 		if err != nil {
 			return err
@@ -100,20 +114,35 @@ func inspectCommand() *cobra.Command {
 	return cmd
 }
 
+func listCaches(cmd *cobra.Command, t operator.Target, asJSON bool) error {
+	caches, err := operator.ListCaches(cmd.Context(), t)
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return caches.WriteJSON(cmd.OutOrStdout())
+	}
+	return caches.WriteText(cmd.OutOrStdout())
+}
+
 func invalidateCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "invalidate CACHE (KEY... | --all)",
-		Short: "Clear keys, or a whole cache, in every process of the fleet",
+		Use:   "invalidate (CACHE KEY... | CACHE --all | --tag TAG)",
+		Short: "Clear keys, a whole cache or tags in every process of the fleet",
 		Example: `  levee invalidate order-total u42 u43 --redis redis://localhost:6379
-  levee invalidate order-total --all`,
+  levee invalidate order-total --all
+  levee invalidate --tag product:7 --tag category:tools`,
 	}
 	target := targetFlags(cmd, gateway.Locate)
 	all := cmd.Flags().Bool("all", false, "clear every key of the cache")
 	lag := cmd.Flags().Duration("replica-lag", 0, "the cache's ReplicaLag, if processes of format 1 load it from a replica")
-	cmd.Args = func(_ *cobra.Command, args []string) error {
+	tags := cmd.Flags().StringArray("tag", nil, "clear the entries of every cache that have this `TAG`; repeat it for more")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		switch {
+		case len(*tags) > 0:
+			return refuseBesideTags(cmd, args, *all)
 		case len(args) == 0 || len(args) == 1 && !*all:
-			return errors.New("invalidate takes a cache's name, and then keys or --all")
+			return errors.New("invalidate takes a cache's name, and then keys or --all; or --tag alone")
 		case len(args) > 1 && *all:
 			return errors.New("invalidate takes keys or --all, not both")
 		case *lag < 0 || *lag > 24*time.Hour:
@@ -122,6 +151,13 @@ func invalidateCommand() *cobra.Command {
 		return nil
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(*tags) > 0 {
+			t, _, err := target("")
+			if err != nil {
+				return err
+			}
+			return invalidateTags(cmd, t, *tags)
+		}
 		t, configuredLag, err := target(args[0])
 		if err != nil {
 			return err
@@ -142,4 +178,31 @@ func invalidateCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+func refuseBesideTags(cmd *cobra.Command, args []string, all bool) error {
+	switch {
+	case all:
+		return errors.New("invalidate takes --tag or --all, not both")
+	case len(args) > 0:
+		return errors.New("--tag takes no cache's name or key, as a tag reaches every cache; give each tag its own --tag")
+	case cmd.Flags().Changed("replica-lag"):
+		return errors.New("--replica-lag is for keys; with --tag, each cache applies its own ReplicaLag")
+	case cmd.Flags().Changed("config"):
+		return errors.New("--config needs a cache's name; with --tag, give --redis and --prefix")
+	}
+	return nil
+}
+
+func invalidateTags(cmd *cobra.Command, t operator.Target, tags []string) error {
+	tags = slices.Compact(slices.Sorted(slices.Values(tags)))
+	if err := operator.InvalidateTags(cmd.Context(), t, tags); err != nil {
+		return err
+	}
+	what := "1 tag"
+	if len(tags) > 1 {
+		what = fmt.Sprintf("%d tags", len(tags))
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "Invalidated %s in every cache.\n", what)
+	return nil
 }

@@ -26,6 +26,7 @@ func TestOperatorCommandsFromTheCommandLine(t *testing.T) {
 	c, err := levee.New(levee.Config[key, string]{
 		Name: "orders", Store: store, TTL: time.Hour,
 		Load: func(context.Context, key) (string, error) { return "", levee.ErrNotFound },
+		Tags: func(key, string, bool) []string { return []string{"eu,west"} },
 	})
 	must(t, err)
 	defer c.Close()
@@ -43,8 +44,14 @@ caches: {orders: {origin: shop, query: "SELECT ?", ttl: 1m, replica_lag: 1h}}`),
 		code       int
 	}{
 		{`inspect orders a\:b:7 --value`, "paid", 0},
+		{`inspect`, "orders\n", 0},
+		{`inspect --json`, `"caches": [`, 0},
+		{`invalidate --tag eu --tag west --tag eu`, "Invalidated 2 tags", 0},
+		{`inspect orders a\:b:7 --json`, `"state": "fresh"`, 0},
+		{`invalidate --tag eu,west`, "Invalidated 1 tag ", 0},
+		{`inspect orders a\:b:7`, `"eu,west" (invalidated)`, 0},
 		{`invalidate orders --all`, `Invalidated every key of "orders".`, 0},
-		{`inspect orders a\:b:7 --json`, `"state": "outdated"`, 0},
+		{`inspect orders a\:b:7 --json`, `"generation_current": false`, 0},
 		{`invalidate orders --replica-lag 1h -- a\:b:7 -1`, "Invalidated 2 keys", 0},
 		{`inspect orders a\:b:7`, "no value for this key", 0},
 		{`inspect orders -- -1`, "replica lag", 0},
@@ -64,6 +71,16 @@ caches: {orders: {origin: shop, query: "SELECT ?", ttl: 1m, replica_lag: 1h}}`),
 		{`invalidate orders k ` + strings.Repeat("x", 1025), "key 2 has 1025 bytes", 1},
 		{`invalidate orders k --redis=`, "give the Redis URL", 1},
 		{`inspect orders`, "one key", 1},
+		{`inspect --value`, "one key", 1},
+		{`inspect --prefix other`, "no cache is known", 1},
+		{`inspect --config ` + file, "give --redis", 1},
+		{`invalidate --tag a --prefix other`, "no cache is known", 1},
+		{`invalidate orders --tag a`, "no cache's name or key", 1},
+		{`invalidate --tag a --all`, "not both", 1},
+		{`invalidate --tag a --replica-lag 1s`, "is for keys", 1},
+		{`invalidate --tag a --config ` + file, "give --redis", 1},
+		{`invalidate --tag=`, "a tag is empty", 1},
+		{`invalidate --tag redis://ops:hunter2` + strings.Repeat("x", 256) + `@h`, "too long", 1},
 
 		{`inspect orders k --prefix ` + url, `prefix "redis://...@`, 1},
 		{`invalidate u:hunter2@tcp(h)/d k`, `no cache named "...@tcp(h)/d"`, 1},
