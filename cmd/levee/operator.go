@@ -81,8 +81,6 @@ func inspectCommand() *cobra.Command {
 			return errors.New("inspect takes a cache's name and one key, or no argument to list the caches")
 		case len(args) == 0 && *withValues:
 			return errors.New("--value needs a cache's name and one key")
-		case len(args) == 0 && cmd.Flags().Changed("config"):
-			return errors.New("--config needs a cache's name; to list the caches, give --redis and --prefix")
 		}
 		return nil
 	}
@@ -188,8 +186,6 @@ func refuseBesideTags(cmd *cobra.Command, args []string, all bool) error {
 		return errors.New("--tag takes no cache's name or key, as a tag reaches every cache; give each tag its own --tag")
 	case cmd.Flags().Changed("replica-lag"):
 		return errors.New("--replica-lag is for keys; with --tag, each cache applies its own ReplicaLag")
-	case cmd.Flags().Changed("config"):
-		return errors.New("--config needs a cache's name; with --tag, give --redis and --prefix")
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func newShop(table table, store *levee.Store, origin *levee.Origin, log *slog.Lo
 	s.products, err = levee.New(levee.Config[productKey, product]{
 		Name: "products", Store: store, Origin: origin, Logger: log,
 		TTL: ttl, StaleWhileRevalidate: revalidate, StaleIfError: ifError,
-		Version:  "2", // change it when product changes
+		Version:  levee.ShapeOf[product](),
 		LoadMany: table.products,
 		Tags: func(key productKey, _ product, _ bool) []string {
 			return []string{productTag(key.Tenant, key.ID)}
@@ -90,7 +90,7 @@ func newShop(table table, store *levee.Store, origin *levee.Origin, log *slog.Lo
 	s.slugs, err = levee.New(levee.Config[slugKey, product]{
 		Name: "slugs", Store: store, Origin: origin, Logger: log,
 		TTL: ttl, StaleWhileRevalidate: revalidate, StaleIfError: ifError,
-		Version: "1", // change it when product changes
+		Version: levee.ShapeOf[product](),
 		Load:    s.loadSlug,
 		// A not-found has read no product, so only this tag can clear it.
 		Tags: func(key slugKey, _ product, _ bool) []string {
@@ -104,7 +104,7 @@ func newShop(table table, store *levee.Store, origin *levee.Origin, log *slog.Lo
 	s.pages, err = levee.New(levee.Config[pageKey, page]{
 		Name: "pages", Store: store, Origin: origin, Logger: log,
 		TTL: ttl, StaleWhileRevalidate: revalidate, StaleIfError: ifError,
-		Version: "1", // change it when page or product changes
+		Version: levee.ShapeOf[page](),
 		Load:    s.loadPage,
 		// No page has the tag of a product that has yet to join it, so it needs this one.
 		Tags: func(key pageKey, _ page, _ bool) []string {

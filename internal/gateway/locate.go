@@ -16,11 +16,11 @@ type Location struct {
 }
 
 // Locate finds the named cache in a config file. It connects to nothing, and needs
-// only those environment variables that the answer depends on.
+// only those environment variables that the answer depends on. With no name, it finds only Redis.
 func Locate(file, cache string) (Location, error) {
 	c, at, err := locateRedis(file, "caches."+cache+".replica_lag")
-	if err != nil {
-		return Location{}, err
+	if err != nil || cache == "" {
+		return at, err
 	}
 	var names []string
 	for _, k := range c.caches {
