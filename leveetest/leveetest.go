@@ -22,10 +22,13 @@
 package leveetest
 
 import (
+	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/levee/levee"
 	"github.com/levee/levee/internal/embedded"
@@ -78,21 +81,41 @@ func (r *Redis) NewStore(cfg levee.StoreConfig) *levee.Store {
 	return store
 }
 
-// Cut breaks the connections of the given Stores until Restore. With none, it cuts off every
-// Store, also those that are made meanwhile. Redis keeps its data.
+// Cut breaks the connections of the given Stores until Restore, and returns once they have
+// noticed. With none, it cuts off every Store, also those that are made meanwhile. Redis keeps its data.
 func (r *Redis) Cut(stores ...*levee.Store) {
 	r.t.Helper()
-	r.change(stores, true, (*scratch.Proxy).Cut)
+	for _, store := range r.change(stores, true, (*scratch.Proxy).Cut) {
+		r.await("notice that it is cut off", func(context.Context) bool { return !store.Stats().Linked })
+	}
 }
 
-// Restore lets the given Stores connect again, or every Store if none is given. They do so
-// within seconds. To wait for that, call [levee.Store.Flush] or [levee.Cache.WaitSynced].
+// Restore lets the given Stores connect again, or every Store if none is given. It returns once
+// they have caught up and sent their deferred writes, which takes a few seconds of the bubble's time.
 func (r *Redis) Restore(stores ...*levee.Store) {
 	r.t.Helper()
-	r.change(stores, false, (*scratch.Proxy).Heal)
+	for _, store := range r.change(stores, false, (*scratch.Proxy).Heal) {
+		r.await("connect again", func(ctx context.Context) bool {
+			err := store.Flush(ctx)
+			return errors.Is(err, levee.ErrClosed) || err == nil && store.Stats().Linked
+		})
+	}
 }
 
-func (r *Redis) change(stores []*levee.Store, cut bool, apply func(*scratch.Proxy)) {
+// await sleeps before each look. In a bubble, the Store has by then done all that it can at once.
+func (r *Redis) await(what string, done func(context.Context) bool) {
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	for time.Sleep(time.Millisecond); !done(ctx); time.Sleep(10 * time.Millisecond) {
+		if ctx.Err() != nil {
+			r.t.Fatalf("leveetest: a Store did not %s within a minute", what)
+		}
+	}
+}
+
+// change returns the Stores that it has applied to.
+func (r *Redis) change(stores []*levee.Store, cut bool, apply func(*scratch.Proxy)) []*levee.Store {
 	r.t.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -106,4 +129,5 @@ func (r *Redis) change(stores []*levee.Store, cut bool, apply func(*scratch.Prox
 		}
 		apply(proxy)
 	}
+	return stores
 }

@@ -92,7 +92,6 @@ func TestStoreThatIsCutOffCatchesUpAndSendsItsWrites(t *testing.T) {
 		must(t, a.Invalidate(t.Context(), 1))
 		b.reads(t, 0, levee.FromLocal)
 		redis.Restore(b.store)
-		must(t, b.WaitSynced(t.Context()))
 		b.reads(t, 1, levee.FromOrigin)
 		a.reads(t, 1, levee.FromRedis)
 
@@ -103,7 +102,6 @@ func TestStoreThatIsCutOffCatchesUpAndSendsItsWrites(t *testing.T) {
 		}
 		a.reads(t, 1, levee.FromLocal)
 		redis.Restore()
-		must(t, b.store.Flush(t.Context()))
 		a.reads(t, 2, levee.FromOrigin)
 	})
 }
@@ -120,6 +118,19 @@ func TestCutOfAllReachesALaterStoreAndMayOutlastTheTest(t *testing.T) {
 			t.Fatalf("got %v, want ErrDeferred", err)
 		}
 		time.Sleep(10 * time.Second)
+	})
+}
+
+func TestRestorePassesOverAStoreThatIsClosedOrHasNoCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		redis := leveetest.NewRedis(t)
+		closed, unused := redis.NewStore(levee.StoreConfig{}), redis.NewStore(levee.StoreConfig{})
+		must(t, closed.Close())
+		redis.Cut()
+		redis.Restore()
+		if !unused.Stats().Linked {
+			t.Error("the Store is not linked")
+		}
 	})
 }
 
