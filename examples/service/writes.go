@@ -52,18 +52,21 @@ func (s *shop) write(ctx context.Context, commit func(context.Context) error, ta
 	// A client that hangs up must not leave the commit to land after the invalidation.
 	ctx = context.WithoutCancel(ctx)
 
-	// Writes share the pool with loads, so they share the budget too.
-	err := s.origin.Do(ctx, commit)
-	if errors.Is(err, levee.ErrOverloaded) || errors.Is(err, levee.ErrNotFound) || errors.Is(err, errSlugTaken) {
-		return err // nothing has changed, so every cached copy is still right
-	}
+	// Writes share the pool with loads, so they share the budget too. The invalidation is
+	// inside, because Do returns at its Timeout even if the commit has not.
+	return s.origin.Do(ctx, func(ctx context.Context) error {
+		err := commit(ctx)
+		if errors.Is(err, levee.ErrNotFound) || errors.Is(err, errSlugTaken) {
+			return err // nothing has changed, so every cached copy is still right
+		}
 
-	// After any other error the write may still have committed. The keys go first, or a
-	// page could reload while the filter still hides its new product.
-	if len(created) > 0 {
-		err = errors.Join(err, s.unlessDeferred(s.products.Invalidate(ctx, created...)))
-	}
-	return errors.Join(err, s.unlessDeferred(s.store.InvalidateTags(ctx, tags...)))
+		// After any other error the write may still have committed. The keys go first, or a
+		// page could reload while the filter still hides its new product.
+		if len(created) > 0 {
+			err = errors.Join(err, s.unlessDeferred(s.products.Invalidate(ctx, created...)))
+		}
+		return errors.Join(err, s.unlessDeferred(s.store.InvalidateTags(ctx, tags...)))
+	})
 }
 
 // unlessDeferred keeps an outage of Redis from failing a write. The invalidation already
