@@ -73,9 +73,7 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 	if err != nil {
 		p.errs = append(p.errs, fmt.Errorf("levee: the key type cannot be used: %w", err))
 	}
-	if cfg.Codec == nil {
-		cfg.Codec = defaultCodec[V](p, cfg.Store != nil)
-	}
+	cfg.Codec = resolveCodec(p, cfg.Codec, cfg.Store != nil)
 	if cfg.Store != nil && cfg.Store.closed.Load() {
 		p.errs = append(p.errs, fmt.Errorf("%w: Config.Store", ErrClosed))
 	}

@@ -30,13 +30,18 @@ func Compressed[V any](inner Codec[V]) Codec[V] {
 // It does not see a change of Codec, of a method such as MarshalJSON, or of what a field means.
 func ShapeOf[V any]() string { return codec.Shape(reflect.TypeFor[V]()) }
 
-// defaultCodec returns the codec of a cache that has been given none.
-func defaultCodec[V any](p *problems, hasStore bool) Codec[V] {
-	if !hasStore {
+// resolveCodec returns the codec that a cache uses, given the one in its config.
+func resolveCodec[V any](p *problems, c Codec[V], hasStore bool) Codec[V] {
+	switch {
+	case c == nil && !hasStore:
 		return codec.Sizing[V]()
+	case c == nil:
+		c = codec.Lossless[V]()
 	}
-	if unfit := codec.Unfit[V](); unfit != nil {
-		p.add("Codec", "is required, as JSON would change the value: %v (set it to levee.JSON to accept that)", unfit)
+	if hasStore && codec.IsLossless(c) {
+		if unfit := codec.Unfit[V](); unfit != nil {
+			p.add("Codec", "is required, as JSON would change the value: %v (set it to levee.JSON to accept that)", unfit)
+		}
 	}
-	return codec.Lossless[V]()
+	return c
 }

@@ -4,12 +4,15 @@ import (
 	"context"
 	"encoding/json"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/levee/levee"
 	"github.com/levee/levee/internal/testserver"
+	"github.com/levee/levee/leveetest"
 )
 
 // twoOf is two processes that have one config, and load value for every key.
@@ -75,6 +78,14 @@ func TestValueThatJSONWouldChangeStaysInItsProcess(t *testing.T) {
 	t.Run("LocalBytes", staysOutOfRedis(url, levee.Config[int, place]{LocalBytes: 1 << 20}, place{"caf\xe9"}, "place.Name"))
 	t.Run("compressed", staysOutOfRedis(url, levee.Config[int, place]{Codec: levee.Compressed[place](nil)}, place{"caf\xe9"}, "place.Name"))
 
+	t.Run("and New refuses a type that always would", func(t *testing.T) {
+		type private struct{ ID, secret int }
+		for _, codec := range []levee.Codec[private]{nil, levee.Compressed[private](nil)} {
+			_, err := levee.New(levee.Config[int, private]{Name: "c", TTL: time.Hour, Codec: codec, Store: newStore(t, url, patient),
+				Load: func(context.Context, int) (private, error) { return private{secret: 1}, nil }})
+			wantText(t, err, "private.secret is not exported")
+		}
+	})
 	t.Run("unless JSON is asked for", func(t *testing.T) {
 		a, b, _ := twoOf(t, url, levee.Config[int, publicUser]{Codec: levee.JSON[publicUser]()}, publicUser{7, "a"})
 		getAndFill(t, a, 1)
@@ -85,6 +96,29 @@ func TestValueThatJSONWouldChangeStaysInItsProcess(t *testing.T) {
 			Load: func(context.Context, int) (publicUser, error) { return publicUser{}, errDown }})
 		must(t, c.Set(bg, 1, publicUser{7, "a"}))
 		equal(t, "value", getAndFill(t, c, 1), publicUser{7, "a"})
+	})
+}
+
+// Otherwise they would load one after another, and the last would give up waiting.
+func TestFleetStopsWaitingForAValueThatCannotBeStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		type place struct{ Name string }
+		redis, began := leveetest.NewRedis(t), time.Now()
+		var readers sync.WaitGroup
+		for range 6 {
+			c := synced(t, open(t, levee.Config[int, place]{Name: "c", TTL: time.Hour, Store: redis.NewStore(levee.StoreConfig{}),
+				Load: func(context.Context, int) (place, error) {
+					time.Sleep(time.Second)
+					return place{"caf\xe9"}, nil
+				}}))
+			readers.Go(func() {
+				if _, err := c.Get(bg, 1); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		readers.Wait()
+		equal(t, "loads in a row", time.Since(began)/time.Second, 3)
 	})
 }
 

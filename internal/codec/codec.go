@@ -65,3 +65,12 @@ func Sizing[V any]() Codec[V] {
 	}
 	return c
 }
+
+// IsLossless reports whether c is the codec of [Lossless], or compresses that.
+func IsLossless[V any](c Codec[V]) bool {
+	if compressed, ok := c.(Compressed[V]); ok {
+		c = compressed.Inner
+	}
+	_, ok := c.(losslessJSON[V])
+	return ok
+}

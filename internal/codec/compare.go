@@ -37,6 +37,9 @@ func (c *comparison) difference(a, b reflect.Value) (path string, differs bool) 
 	}
 	switch a.Kind() {
 	case reflect.Struct:
+		if lock, ok := lockIn(a.Type()); ok {
+			return "." + lock + ", or may: it guards fields that levee cannot safely read", true
+		}
 		for f := range a.Type().Fields() {
 			if holdsNothing(f) {
 				continue
@@ -115,10 +118,10 @@ func (c *comparison) seenBefore(a, b reflect.Value) bool {
 // A type's Equal method is not asked, as many compare only an ID.
 func (c *comparison) sameMeaning(a, b reflect.Value) (same, known bool) {
 	switch t := a.Type(); {
-	case t == reflect.TypeFor[json.RawMessage]():
-		return c.sameJSON(a.Bytes(), b.Bytes()), true
 	case t == reflect.TypeFor[net.IP]():
 		return net.IP(a.Bytes()).Equal(b.Bytes()), true
+	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8 && has[json.Marshaler](t):
+		return c.sameJSON(a.Bytes(), b.Bytes()), true
 	case t.Kind() != reflect.Struct:
 		return false, false
 	case t.ConvertibleTo(timeType):
@@ -133,24 +136,23 @@ func asTime(v reflect.Value) time.Time {
 	return t
 }
 
+// sameJSON is for json.RawMessage, and the types that packages for databases have made after it.
 func (c *comparison) sameJSON(original, written []byte) bool {
 	if bytes.Equal(original, written) || len(original) == 0 && string(written) == "null" {
 		return true
 	}
-	if c.spellings == nil || len(written) == 0 {
+	if c.spellings == nil || !json.Valid(original) || !json.Valid(written) {
 		return false
 	}
 	c.spellings[string(written)] = string(original)
 	return true
 }
 
-// sameNumber knows a number by the convention of math/big, which the decimal packages follow:
-// it has no exported field, and a method Cmp that takes another.
+// sameNumber asks the Cmp method of the numbers in math/big, and of the decimal packages that
+// follow it. Any other type's Cmp may be an order that looks at only some fields.
 func sameNumber(a, b reflect.Value) (same, known bool) {
-	for f := range a.Type().Fields() {
-		if f.IsExported() {
-			return false, false
-		}
+	if t := a.Type(); t.PkgPath() != "math/big" && t.Name() != "Decimal" {
+		return false, false
 	}
 	cmp := a.Addr().MethodByName("Cmp")
 	for _, other := range []reflect.Value{b, b.Addr()} {
@@ -159,6 +161,21 @@ func sameNumber(a, b reflect.Value) (same, known bool) {
 		}
 	}
 	return false, false
+}
+
+// lockIn returns the name of a field of t that is a lock or an atomic. Other goroutines may change
+// such a struct while its MarshalJSON is safe, and reading a map then would end the process.
+func lockIn(t reflect.Type) (name string, ok bool) {
+	for f := range t.Fields() {
+		of := f.Type
+		if of.Kind() == reflect.Pointer {
+			of = of.Elem()
+		}
+		if of.PkgPath() == "sync" || of.PkgPath() == "sync/atomic" {
+			return f.Name, true
+		}
+	}
+	return "", false
 }
 
 // open lets a field be read even if it is not exported. Such fields are what a MarshalJSON

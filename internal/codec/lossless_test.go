@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -40,6 +41,7 @@ type entity struct {
 	changed time.Time
 }
 
+func (e entity) Cmp(other entity) int             { return e.id - other.id }
 func (e entity) Equal(other entity) bool          { return e.id == other.id }
 func (e entity) MarshalJSON() ([]byte, error)     { return json.Marshal(e.id) }
 func (e *entity) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &e.id) }
@@ -54,27 +56,48 @@ func (u *unixSeconds) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-// A decimal is units tenths if tenths is set, and is written in its shortest form.
-type decimal struct {
+// A Decimal is units tenths if tenths is set, and is written in its shortest form.
+type Decimal struct {
 	units  int
 	tenths bool
 }
 
-func (d decimal) scaled() int {
+func (d Decimal) scaled() int {
 	if d.tenths {
 		return d.units
 	}
 	return 10 * d.units
 }
-func (d decimal) Cmp(other decimal) int            { return d.scaled() - other.scaled() }
-func (d decimal) MarshalJSON() ([]byte, error)     { return json.Marshal(d.scaled() / 10) }
-func (d *decimal) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &d.units) }
+func (d Decimal) Cmp(other Decimal) int            { return d.scaled() - other.scaled() }
+func (d Decimal) MarshalJSON() ([]byte, error)     { return json.Marshal(d.scaled() / 10) }
+func (d *Decimal) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &d.units) }
 
 // A document keeps its numbers in an interface.
 type document struct{ body any }
 
 func (d document) MarshalJSON() ([]byte, error)     { return json.Marshal(d.body) }
 func (d *document) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &d.body) }
+
+// A guarded may be changed by anyone who holds its lock.
+type guarded struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+func (g *guarded) MarshalJSON() ([]byte, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return json.Marshal(g.counts)
+}
+
+func (g *guarded) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &g.counts) }
+
+type column []byte
+
+func (c column) MarshalJSON() ([]byte, error)     { return json.RawMessage(c).MarshalJSON() }
+func (c *column) UnmarshalJSON(data []byte) error { return (*json.RawMessage)(c).UnmarshalJSON(data) }
+
+type Marker struct{ ID struct{} }
 
 type colour int
 
@@ -200,6 +223,10 @@ func TestValueThatJSONWouldChangeIsRefusedByItsField(t *testing.T) {
 		loses(t, struct{ Sizes *[]int }{new([]int)}, ".Sizes;")
 		loses(t, struct{ Stock *nullable }{new(nullable)}, ".Stock;")
 		loses(t, map[string]level{"a": 1}, "level[];")
+		loses(t, struct {
+			Base
+			Marker
+		}{Base: Base{1}}, ".Base.ID;")
 		loses(t, struct{ Colour colour }{}, "cannot be decoded")
 		loses(t, struct{ hidden int }{1}, ".hidden;")
 	})
@@ -217,7 +244,7 @@ func TestValueThatJSONWouldChangeIsRefusedByItsField(t *testing.T) {
 	})
 	t.Run("a digit", func(t *testing.T) {
 		loses(t, document{int64(1<<53 + 1)}, "document.body;")
-		loses(t, struct{ Price decimal }{decimal{15, true}}, ".Price;")
+		loses(t, struct{ Price Decimal }{Decimal{15, true}}, ".Price;")
 		loses(t, struct{ Ratio *big.Float }{new(big.Float).SetPrec(200).Quo(big.NewFloat(1), big.NewFloat(3))}, ".Ratio;")
 		loses(t, struct{ Count json.Number }{}, ".Count;")
 	})
@@ -238,7 +265,7 @@ func TestValueThatJSONMerelyNormalisesIsKept(t *testing.T) {
 		Whole  unixSeconds
 		Empty  []int       `json:",omitempty"`
 		None   map[int]int `json:",omitempty"`
-		Price  decimal
+		Price  Decimal
 		Count  *big.Int
 		Zero   big.Int
 		Share  *big.Rat
@@ -248,7 +275,7 @@ func TestValueThatJSONMerelyNormalisesIsKept(t *testing.T) {
 		Body   document
 	}{
 		Named: noon.In(time.FixedZone("CEST", 7200)), Whole: unixSeconds(noon.Truncate(time.Second)), Empty: []int{}, None: map[int]int{},
-		Price: decimal{20, true}, Count: new(big.Int).Lsh(big.NewInt(1), 200), Share: big.NewRat(4, 2), IP: net.IP{10, 0, 0, 1},
+		Price: Decimal{20, true}, Count: new(big.Int).Lsh(big.NewInt(1), 200), Share: big.NewRat(4, 2), IP: net.IP{10, 0, 0, 1},
 		Addr: Zoned{netip.MustParseAddr("fe80::1%a")}, Body: document{map[string]any{"a": []any{1.5, "b", nil}}},
 	})
 	root := new(tree)
@@ -256,7 +283,22 @@ func TestValueThatJSONMerelyNormalisesIsKept(t *testing.T) {
 	keeps(t, root)
 }
 
+func TestValueWithALockIsRefusedUnread(t *testing.T) {
+	shared := &guarded{counts: map[string]int{}}
+	var writer sync.WaitGroup
+	writer.Go(func() { // the race detector would see a read of the map
+		shared.mu.Lock()
+		defer shared.mu.Unlock()
+		shared.counts["a"]++
+	})
+	loses(t, struct{ Views *guarded }{shared}, ".Views.mu, or may")
+	writer.Wait()
+}
+
 func TestRawJSONKeepsItsSpelling(t *testing.T) {
+	if got := keeps(t, []column{column(`{"a": "&"}`), nil}); string(got[0]) != `{"a": "&"}` {
+		t.Errorf("got %s", got)
+	}
 	want := []json.RawMessage{[]byte(`{"a": [1, 2], "b": "<&>"}`), []byte(`{"a": [1, 2], "b": "<&>"}`), []byte("[\n\t3\n]"), []byte("4")}
 	if got := keeps(t, want); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %s", got)

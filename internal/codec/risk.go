@@ -159,7 +159,7 @@ func writesEveryField(t reflect.Type, taken map[string]bool) bool {
 	for f := range t.Fields() {
 		name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
 		switch {
-		case holdsNothing(f):
+		case holdsNothing(f) && !f.Anonymous: // an embedded one still brings its names
 		case name == "-", !f.IsExported() && !f.Anonymous:
 			return false
 		case strings.Contains(options, "omitzero") && f.Type != timeType && judgesZero(f.Type):

@@ -15,8 +15,8 @@ func Shape(t reflect.Type) string {
 	return fmt.Sprintf("%016x", xxh3.HashString(d.String()))
 }
 
-// A description has all of a type that an encoding could depend on. That leaves out the type's
-// name, unless its methods do the encoding.
+// A description has all of a type that an encoding could depend on. It has the name of
+// a type whose methods do the encoding, and of one such as time.Duration, whose name is its unit.
 type description struct {
 	strings.Builder
 	met map[reflect.Type]int // the types so far that could hold themselves, by number
@@ -27,7 +27,7 @@ func (d *description) add(t reflect.Type) {
 		fmt.Fprintf(d, "#%d;", number)
 		return
 	}
-	if hasOwnEncoding(t) {
+	if kind := t.Kind(); hasOwnEncoding(t) || kind != reflect.Struct && !hasElements(kind) {
 		fmt.Fprintf(d, "%q", t.Name())
 	}
 	if t == timeType {

@@ -11,7 +11,7 @@ type nest []nest
 func TestEachChangeOfATypeChangesItsShape(t *testing.T) {
 	owners := map[string]any{}
 	for _, v := range []any{
-		0, int32(0), "", colour(0), time.Time{}, unixSeconds{}, []int{}, [1]int{}, [2]int{}, new(int), nest{}, chain{}, tree{},
+		0, int64(0), time.Duration(0), "", colour(0), time.Time{}, unixSeconds{}, []int{}, [1]int{}, [2]int{}, new(int), nest{}, chain{}, tree{},
 		map[int]string{}, map[string]int{}, map[string]string{},
 		struct{ ID int }{}, struct{ Id int }{}, struct{ id int }{}, struct{ ID string }{}, struct{ ID, N int }{}, struct{ N, ID int }{},
 		struct {
@@ -27,9 +27,8 @@ func TestEachChangeOfATypeChangesItsShape(t *testing.T) {
 	}
 }
 
-func TestNameOfAPlainTypeIsNoPartOfItsShape(t *testing.T) {
-	type id int
-	type renamed struct{ ID id }
+func TestNameOfAPlainStructIsNoPartOfItsShape(t *testing.T) {
+	type renamed struct{ ID int }
 	if Shape(reflect.TypeFor[renamed]()) != Shape(reflect.TypeFor[Base]()) {
 		t.Error("the shapes differ")
 	}
@@ -41,7 +40,7 @@ func TestShapeIsStable(t *testing.T) {
 		Chain chain `json:"chain"`
 		Level *level
 		Hash  [4]byte
-	}]()), "03226ba5e4881cf8"; got != want {
+	}]()), "9f8dec261bf14bf9"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

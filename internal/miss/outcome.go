@@ -139,8 +139,9 @@ func (b *batch[K, V]) outcomeOf(a *attempt[K, V], row Row[V], s *basis) *outcome
 			b.cfg.Remote.NoteUnstorable(errForeignTags)
 		}
 		// Without a stamp, every reader would take its tags for invalidated.
-		o.withheld = s.inputs.Unconfirmed || set.Foreign() || set != nil && set.Stamp().Generation == 0
-		o.shareable = o.shareable && !o.withheld
+		unstamped := set != nil && set.Stamp().Generation == 0
+		o.withheld = !o.shareable || s.inputs.Unconfirmed || set.Foreign() || unstamped
+		o.shareable = !o.withheld
 	}
 	return o
 }
