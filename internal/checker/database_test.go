@@ -54,7 +54,7 @@ func (d *database) exists(s *setup) bool {
 		return d.random.IntN(2) == 0
 	}
 	// A not-found names no load, so nobody could tell whether the replica was behind.
-	return s.replica || d.random.IntN(8) != 0
+	return s.replica || s.builtOn != nil || d.random.IntN(8) != 0
 }
 
 // visible is the version of a row that a load which begins at t sees.
@@ -72,21 +72,31 @@ func (d *database) locked(f func()) {
 	f()
 }
 
-// commit gives the keys new versions for w to announce, and returns their values.
+// commit gives the keys new versions for w to announce, and returns their values. outer is to
+// announce them to the cache that is built on s.
 //
 // It leaves out a key whose Set is under way, until release: levee makes no promise
 // for a Set that a later commit overtakes.
-func (d *database) commit(w *write, s *setup, keys []int) (changed []value) {
+func (d *database) commit(w, outer *write, s *setup, keys []int) (changed []value) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, key := range keys {
 		if c := (cell{s, key}); !d.setting[c] {
 			d.setting[c] = w.method == "Set"
 			changed = append(changed, value{Cache: s.name, Key: key, Version: len(d.versions[c])})
-			d.versions[c] = append(d.versions[c], version{d.now(), d.setting[c] || d.exists(s), w})
+			d.addVersion(c, w, outer)
 		}
 	}
 	return changed
+}
+
+// addVersion keeps the numbers of a row's versions the same in the cache that is built on it.
+func (d *database) addVersion(c cell, w, outer *write) {
+	now := d.now()
+	d.versions[c] = append(d.versions[c], version{now, d.setting[c] || d.exists(c.cache), w})
+	if built := (cell{c.cache.outer(), c.key}); d.versions[built] != nil {
+		d.versions[built] = append(d.versions[built], version{now, true, outer})
+	}
 }
 
 func (d *database) release(c cell) { d.locked(func() { d.setting[c] = false }) }
@@ -105,12 +115,18 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 		l.id, l.start, l.saw = len(d.loads), d.now(), make(map[int]int)
 		for _, key := range keys {
 			at := cell{l.cache, key}
-			if l.saw[key] = d.visible(at, l.start); d.versions[at][l.saw[key]].exists {
+			if l.saw[key] = d.visible(at, l.start); l.input != nil {
+				l.saw[key] = d.versionIn(l.input)
+			}
+			if d.versions[at][l.saw[key]].exists {
 				values[key] = value{l.cache.name, key, l.saw[key], l.id}
 			}
 		}
 		pause, l.stubborn = d.pause(keys[0] >= l.cache.keys)
 		l.failed = d.mood.failing || !d.mood.healthy && d.random.IntN(25) == 0
+		if l.input != nil {
+			l.failed = l.input.err != nil && !errors.Is(l.input.err, levee.ErrNotFound)
+		}
 		panics = l.failed && d.random.IntN(3) == 0
 		l.nilError = l.failed && l.cache.nilErrors && (d.mood.nilErrors || d.random.IntN(2) == 0)
 		if !l.failed && !d.mood.healthy && len(keys) > 1 && d.random.IntN(4) == 0 {

@@ -12,6 +12,8 @@ const (
 	evictedLeases        faultKind = "evicted leases"
 	evictedJournal       faultKind = "evicted journal"
 	evictedUnreadJournal faultKind = "evicted journal, with entries that a process has missed"
+	evictedTagLog        faultKind = "evicted log of tags"
+	evictedUnreadTags    faultKind = "evicted log of tags and journal, with a tag that a process has missed"
 	evictedGeneration    faultKind = "evicted generations"
 	evictedLedger        faultKind = "evicted ledger"
 	evictedRoster        faultKind = "evicted roster"
@@ -24,7 +26,7 @@ const (
 
 var evictionFaults = []faultKind{
 	evictedRecords, evictedLeases, evictedJournal, evictedUnreadJournal, evictedGeneration, evictedLedger,
-	evictedRoster, evictedIndex, evictedFilter, evictedHotKeys, evictedMarks, evictedSince,
+	evictedRoster, evictedIndex, evictedFilter, evictedHotKeys, evictedMarks, evictedSince, evictedTagLog, evictedUnreadTags,
 }
 
 const (
@@ -34,11 +36,13 @@ const (
 
 // evictable names the keys of each kind, as docs/formats.md gives them. Redis evicts
 // whole keys, so a lease goes with the record that has the field.
-var evictable = map[faultKind]struct{ pattern, field string }{
+var evictable = map[faultKind]struct{ patterns, field string }{
 	evictedRecords:       {"levee:record:*", ""},
 	evictedLeases:        {"levee:record:*", "lease"},
 	evictedJournal:       {"levee:journal:*", ""},
 	evictedUnreadJournal: {"levee:journal:*", ""},
+	evictedTagLog:        {"levee:tags:*", ""},
+	evictedUnreadTags:    {"levee:tags:* levee:journal:*", ""},
 	evictedGeneration:    {"levee:generation:*", ""},
 	evictedLedger:        {"levee:ledger:*", ""},
 	evictedRoster:        {rosterKey, ""},
@@ -52,10 +56,12 @@ var evictable = map[faultKind]struct{ pattern, field string }{
 // evictScript removes the keys in one step, and counts them.
 const evictScript = `
 local gone = 0
-for _, key in ipairs(redis.call('KEYS', ARGV[1])) do
-  if ARGV[2] == '' or redis.call('HEXISTS', key, ARGV[2]) == 1 then
-    redis.call('DEL', key)
-    gone = gone + 1
+for pattern in string.gmatch(ARGV[1], '%S+') do
+  for _, key in ipairs(redis.call('KEYS', pattern)) do
+    if ARGV[2] == '' or redis.call('HEXISTS', key, ARGV[2]) == 1 then
+      redis.call('DEL', key)
+      gone = gone + 1
+    end
   end
 end
 return gone`
@@ -68,7 +74,7 @@ func (r *run) evict(kind faultKind, p *process, random *rand.Rand) (err error) {
 		after := r.prepareEviction(kind, p, random)
 		start, gone := r.now(), 0
 		for _, master := range r.redis.masters() {
-			n, failure := master.Eval(context.Background(), evictScript, nil, keys.pattern, keys.field).Int()
+			n, failure := master.Eval(context.Background(), evictScript, nil, keys.patterns, keys.field).Int()
 			gone, err = gone+n, errors.Join(err, failure)
 		}
 		if gone > 0 || kind == evictedHotKeys {
@@ -93,6 +99,13 @@ func (r *run) prepareEviction(kind faultKind, p *process, random *rand.Rand) (af
 		return r.outrunReplica(p, r.seldomRead(replicated, p))
 	case evictedGeneration:
 		return r.missClear(p)
+	case evictedTagLog:
+		r.plantTagged(p)()
+	case evictedUnreadTags:
+		outdate := r.plantTagged(p)
+		heal := r.spoil(cutLink, p, 0)
+		outdate()
+		return heal
 	case evictedUnreadJournal:
 		unheard := []faultKind{cutLink, droppedMessages, heldMessages}[random.IntN(3)]
 		outdate := r.plantCopies(p)

@@ -40,7 +40,7 @@ var (
 	sharedFaults = []faultKind{emptyRestart, snapshotRestart, frozenRedis, failingOrigin, brokenBus, stalledOrigin, overrun}
 	// gapFaults can lose a message while its subscription stays up. An evicted journal takes
 	// with it the entries that it had yet to publish.
-	gapFaults = []faultKind{droppedMessages, longDrop, evictedJournal, evictedUnreadJournal}
+	gapFaults = []faultKind{droppedMessages, longDrop, evictedJournal, evictedUnreadJournal, evictedUnreadTags}
 )
 
 // A deck is the faults of one kind of deployment, and the checks that a run of them must make.

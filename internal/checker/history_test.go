@@ -1,6 +1,7 @@
 package checker
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sort"
@@ -42,6 +43,7 @@ type call struct {
 	span
 	process  int
 	method   string
+	options  levee.ReadOptions
 	nested   bool    // a loader made it, with the context that it was given
 	deadline instant // when its context was to end
 	ctxErr   error   // the context's, once the call had returned
@@ -60,6 +62,8 @@ type read struct {
 // mayBeStale is false only for an answer that levee vouched for as fresh.
 func (r *read) mayBeStale() bool { return r.stale || r.source == 0 }
 
+func (r *read) fellBack() bool { return r.source == levee.FromFallback }
+
 func (r *read) String() string {
 	result := fmt.Sprintf("version %d of load %d", r.value.Version, r.value.Load)
 	if r.err != nil {
@@ -68,6 +72,9 @@ func (r *read) String() string {
 	if r.source != 0 {
 		result += fmt.Sprintf(", from %v, stale=%v", r.source, r.stale)
 	}
+	if r.options != (levee.ReadOptions{}) {
+		result += fmt.Sprintf(", with %+v", r.options)
+	}
 	return fmt.Sprintf("%v process %d: %s of %v returns %s", r.span, r.process, r.method, r.cell, result)
 }
 
@@ -75,11 +82,13 @@ func (r *read) String() string {
 type write struct {
 	call
 	cache *setup
+	tag   string // if that is all that it names
+	inner *write // that came just before it, if its cache is built on another
 	err   error
 }
 
 func (w *write) String() string {
-	return fmt.Sprintf("%v process %d: %s returns %v", w.span, w.process, w.method, w.err)
+	return fmt.Sprintf("%v process %d: %s of %s returns %v", w.span, w.process, w.method, cmp.Or(w.tag, w.cache.name), w.err)
 }
 
 // A version is one state of a row. The first has no write.
@@ -100,6 +109,7 @@ type load struct {
 	relinks     uint64  // of its process, once it had begun
 	cache       *setup
 	saw         map[int]int // the version of each key
+	input       *read       // that it was built on, in place of a row
 	failed      bool
 	stubborn    bool  // it ignores its context
 	withdrawn   bool  // its context was cancelled because its permit had ended
@@ -220,6 +230,15 @@ func (h *history) during(test func(fault) bool, kinds ...faultKind) bool {
 		}
 	}
 	return false
+}
+
+// birth is the latest time at which r's value can have been born.
+func (h *history) birth(r *read) event {
+	if r.value.Load != 0 {
+		return h.loads[r.value.Load-1].event()
+	}
+	w := h.versions[r.cell][r.value.Version].write
+	return event{w.end, w.String()}
 }
 
 // cutOff reports whether no reply from Redis could reach the call.

@@ -83,6 +83,9 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 		if s.nests {
 			r.readNested(ctx, p, keys[0])
 		}
+		if s.builtOn != nil {
+			l.input = r.readInput(ctx, p, cell{s.builtOn, keys[0]})
+		}
 		l.relinks = p.store.Stats().Relinks
 		deadline, _ := ctx.Deadline()
 		l.deadline = deadline.Sub(r.began)
@@ -97,6 +100,12 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 	}
 	if s.briefTTL > 0 {
 		cfg.TTLFunc = func(int, value) time.Duration { return s.ttlIn(p.id) }
+	}
+	if s.tags {
+		cfg.Tags = func(key int, v value, found bool) []string { return cell{s, key}.tags(v.Version, found) }
+	}
+	if s.fallback {
+		cfg.Fallback = fallBack
 	}
 	if s.replica && !p.onlyWrites(s) {
 		cfg.ReplicaLag = replicaLag

@@ -29,7 +29,7 @@ func (v *verdict) judgeAnswers() {
 	raced := v.racedVersions()
 	for i := range v.reads {
 		r := &v.reads[i]
-		if r.err != nil && !errors.Is(r.err, levee.ErrNotFound) {
+		if r.err != nil && !errors.Is(r.err, levee.ErrNotFound) || r.fellBack() {
 			continue
 		}
 		n, real := v.versionOf(r)
@@ -41,8 +41,15 @@ func (v *verdict) judgeAnswers() {
 			v.violate(broken, "the database never held this answer", r.event())
 			continue
 		}
-		v.countBinding(r, n, raced[r.cell][n])
+		v.judgeOptions(r)
 		returnedBefore := r.start > delivered[delivery{r.value.Load, r.key, r.process}]
+		if l := v.builder(r); l != nil {
+			if v.judgeStaleInput(r, l, returnedBefore); l.input.fellBack() {
+				continue // it shows no version
+			}
+			v.judgeFill(r, l)
+		}
+		v.countBinding(r, n, raced[r.cell][n])
 		v.judgeVersion(r, n, returnedBefore)
 		if r.err == nil {
 			v.judgeAge(r, returnedBefore)
@@ -92,10 +99,13 @@ func (v *verdict) binding(w *write, r *read) rule {
 	}
 	settled := v.settled(w.end)
 	if w.process == r.process {
-		if r.start <= settled && v.during(func(f fault) bool { return v.undoes(f, w) && f.start <= r.end }, snapshotRestart) {
+		if v.mayBeUndone(w, r) {
 			return ""
 		}
 		return ownWrite
+	}
+	if r.skipsLocal() && v.inRedisFor(w, r) {
+		return skippedLocal
 	}
 	if r.start <= settled {
 		return ""
@@ -107,6 +117,16 @@ func (v *verdict) binding(w *write, r *read) rule {
 		return ""
 	}
 	return missedWrite
+}
+
+// inRedisFor reports whether Redis had w throughout r.
+func (v *verdict) inRedisFor(w *write, r *read) bool {
+	return w.err == nil && w.end < r.start && !v.mayBeUndone(w, r)
+}
+
+// mayBeUndone reports whether r may have come between a snapshot that lacks w, and the repeat of w.
+func (v *verdict) mayBeUndone(w *write, r *read) bool {
+	return r.start <= v.settled(w.end) && v.during(func(f fault) bool { return v.undoes(f, w) && f.start <= r.end }, snapshotRestart)
 }
 
 // undoes reports whether the snapshot that f restored may lack w. It was taken
@@ -133,12 +153,15 @@ func (v *verdict) journalMayLack(w *write) bool {
 	if before := v.barrierBefore(w.start); before >= 0 {
 		around.start = v.barriers[before].start
 	}
-	return v.during(around.overlapsFault, emptyRestart, snapshotRestart, evictedJournal, evictedUnreadJournal)
+	return v.during(around.overlapsFault, emptyRestart, snapshotRestart, evictedJournal, evictedUnreadJournal, evictedUnreadTags)
 }
 
 // mayServeUnverified reports whether r's process may have relinked within a TTL of r.
-// A copy that slides or is pinned lasts longer.
+// A copy that slides or is pinned lasts longer, and so does one that a loader has read.
 func (v *verdict) mayServeUnverified(r *read) bool {
+	if l := v.builder(r); l != nil && l.input.mayBeStale() && v.mayServeUnverified(l.input) {
+		return true
+	}
 	return v.isPinned(r) || !v.unbroken(r.process, span{r.start - r.cache.freshFor() - clockSlack, r.end})
 }
 
@@ -152,6 +175,9 @@ func (v *verdict) countBinding(r *read, n int, raced bool) {
 		v.checks[by]++
 		v.countIf(staleFill, raced)
 		v.countLag(r, n)
+		v.countTag(r, n, raced)
+		v.countIf(outerWrite, version.write.inner != nil)
+		v.countIf(unheardSkip, by == skippedLocal && r.start <= v.settled(version.write.end))
 		v.countIf(noFalseMiss, r.cache.filter && version.exists)
 		v.countIf(deferredWrite, version.write.err != nil)
 		v.countIf(droppedWrite, by != ownWrite && v.during(func(f fault) bool {
@@ -162,27 +188,43 @@ func (v *verdict) countBinding(r *read, n int, raced bool) {
 	}
 }
 
+// countTag counts the hard cases of a binding write that named only a tag.
+func (v *verdict) countTag(r *read, n int, raced bool) {
+	if versions := v.versions[r.cell]; versions[n].write.tag != "" {
+		v.checks[tagWrite]++
+		v.countIf(racedTag, raced)
+		v.countIf(inheritedTag, r.cache.builtOn != nil)
+		v.countIf(notFoundTag, !versions[n-1].exists)
+		v.countIf(deferredTag, versions[n].write.err != nil)
+	}
+}
+
 // judgeVersion looks for a write after version n that r had to see.
 func (v *verdict) judgeVersion(r *read, n int, returnedBefore bool) {
 	versions := v.versions[r.cell]
 	for later := n + 1; later < len(versions) && versions[later].committed < r.start; later++ {
 		w := versions[later].write
 		by := v.binding(w, r)
-		if by == "" {
+		if by == "" || !v.reaches(w, r.cell, n) || v.mayBeOutOfOrder(w, r) {
 			continue
 		}
 		why := fmt.Sprintf("the read had to see version %d, by the rule %q", later, by)
 		events := []event{r.event(), {w.start, fmt.Sprintf("%v, for version %d", w, later)}}
-		if by != ownWrite {
+		if by == heardWrite || by == missedWrite {
 			b := v.barriers[v.barrierAfter(w.end)]
 			events = append(events, event{b.start, fmt.Sprintf("%v barrier", b.span)})
+		}
+		if w.inner != nil {
+			events = append(events, w.inner.event())
 		}
 		switch {
 		case r.err != nil && r.cache.filter:
 			by = noFalseMiss
 		case r.err == nil && r.value.Load != 0:
 			l := v.loads[r.value.Load-1]
-			events = append(events, l.event())
+			if events = append(events, l.event()); l.input != nil {
+				events = append(events, l.input.event())
+			}
 			if v.lagged(l, r.cell, later) {
 				if v.mayLag(r, l, w, returnedBefore) {
 					continue
@@ -202,17 +244,10 @@ func (v *verdict) judgeVersion(r *read, n int, returnedBefore bool) {
 // judgeAge applies promise 5 to a value. Age runs from the latest time at which it
 // can have been born to the start of the read, so a slow machine adds nothing.
 func (v *verdict) judgeAge(r *read, returnedBefore bool) {
-	var born event
-	if r.value.Load == 0 {
-		w := v.versions[r.cell][r.value.Version].write
-		born = event{w.end, w.String()}
-	} else {
-		l := v.loads[r.value.Load-1]
-		born = l.event()
-		if mayHaveWaited(r, l, returnedBefore) {
-			return
-		}
+	if r.value.Load != 0 && mayHaveWaited(r, v.loads[r.value.Load-1], returnedBefore) {
+		return
 	}
+	born := v.birth(r)
 	by, limit := boundedAge, r.cache.freshFor()
 	if own := r.cache.ttlIn(r.process); own < r.cache.ttl {
 		by, limit = ownTTL, own

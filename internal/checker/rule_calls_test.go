@@ -48,7 +48,7 @@ func (v *verdict) judgeEnd(c *call, describe func() event) {
 // judgeError wants a reason for each error: the budget, the call's own context, or a load of its own key.
 func (v *verdict) judgeError(r *read) {
 	v.checks[noRedisError]++
-	if r.err == nil || errors.Is(r.err, levee.ErrNotFound) || errors.Is(r.err, levee.ErrOverloaded) {
+	if r.err == nil || errors.Is(r.err, levee.ErrNotFound) || errors.Is(r.err, levee.ErrOverloaded) || r.refusedAsStale() {
 		return
 	}
 	text := r.err.Error()

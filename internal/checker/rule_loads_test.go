@@ -63,10 +63,18 @@ func (v *verdict) judgeOneLoad(at cell, l *load, running []*load, writes []span)
 		case !unwritten(both):
 		case l.process == other.process && v.flightsHold(both, l) && v.flightsHold(both, other):
 			v.violate(oneLoadHere, why, other.event(), l.event())
-		case v.leasesHold(both):
+		case v.leasesHold(both) && !v.mayForgoLease(at, both):
 			v.violate(oneLoad, why, other.event(), l.event())
 		}
 	}
+}
+
+// mayForgoLease reports whether a process may have waited, during s, for two loads whose results
+// were not for it. Only one that has tags or has read another cache can be so.
+func (v *verdict) mayForgoLease(at cell, s span) bool {
+	return (at.tagged() || at.cache.builtOn != nil) && count(v.loadsOf[at], func(l *load) bool {
+		return l.end < s.end && s.start < l.end+storeTimeout // its lease ends a round trip later
+	}) >= 2
 }
 
 // landings returns, for each write that reaches the cell, when it may take effect somewhere.

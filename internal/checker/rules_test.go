@@ -49,7 +49,7 @@ func (s *story) write(process, start, end int) *write {
 func (s *story) load(process, start, end int) *load {
 	l := &load{
 		span: millis(start, end), id: len(s.loads) + 1, process: process, entered: instant(start) * ms, asked: instant(start) * ms, deadline: never,
-		cache: s.at.cache, saw: map[int]int{0: len(s.versions[s.at]) - 1},
+		cache: s.at.cache, saw: map[int]int{s.at.key: len(s.versions[s.at]) - 1},
 	}
 	s.loads = append(s.loads, l)
 	return l
@@ -74,18 +74,20 @@ func (s *story) shedAt(end int) *sample {
 func (s *story) read(process, start int, l *load, err error) *read {
 	r := read{call: &call{span: millis(start, start+1), process: process, method: "Lookup", deadline: instant(start+1) * ms}, cell: s.at, err: err}
 	if l != nil {
-		r.value, r.source = value{"c", 0, l.saw[0], l.id}, levee.FromLocal
+		r.value, r.source = value{s.at.cache.name, s.at.key, l.saw[s.at.key], l.id}, levee.FromLocal
 	}
 	s.reads = append(s.reads, r)
 	return &s.reads[len(s.reads)-1]
 }
 
-// Each story breaks one rule, and no longer does once it is given its excuse.
-var stories = []struct {
+// A tale tells a story that breaks one rule, and no longer does once it is given its excuse.
+type tale struct {
 	name   string
 	breaks rule
 	tell   func(s *story) (excuse func())
-}{
+}
+
+var stories = []tale{
 	{"two processes load at once", oneLoad, func(s *story) func() {
 		s.load(1, 10, 50)
 		s.load(2, 20, 50)
@@ -285,7 +287,7 @@ var stories = []struct {
 
 func TestRulesRejectBadHistories(t *testing.T) {
 	untold := maps.Clone(least)
-	for _, test := range stories {
+	for _, test := range slices.Concat(stories, builtStories) {
 		delete(untold, test.breaks)
 		t.Run(test.name, func(t *testing.T) {
 			s := newStory()

@@ -1,6 +1,8 @@
 package checker
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/levee/levee"
@@ -42,28 +44,51 @@ type setup struct {
 	nilErrors bool // half of the loads that fail return a nil *pointerError
 	nests     bool // its loader first reads the same key of the first cache
 	pins      int  // the keys below this, in the processes that pin
+	tags      bool // some of its rows have them
+	fallback  bool // for the reads that loaders make
+
+	// builtOn is the cache from whose value for the same key this one's is made. It has no
+	// table or tags of its own, and has a value also where that cache has a not-found.
+	builtOn *setup
 }
 
 // Short TTLs put values at every stage of their life. Long ones let a wrong value
 // outlast a fault, so that a read after the next barrier still finds it.
 var setups = []*setup{
 	{name: "plain", keys: 100, ttl: 20 * time.Second},
-	{name: "stale", keys: 16, ttl: 150 * ms, revalidate: 150 * ms, ifError: 500 * ms},
-	{name: "batch", keys: 120, ttl: 3 * time.Second, ifError: 5 * time.Second, batches: true, localSize: 32},
+	brief,
+	batched,
 	filtered,
-	{name: "pins", keys: 12, ttl: 400 * ms, pins: 3},
-	{name: "sliding", keys: 16, ttl: 200 * ms, slideUpTo: 700 * ms, ifError: 200 * ms},
-	{name: "remote", keys: 30, ttl: 5 * time.Second, revalidate: time.Second, localSize: levee.Off},
+	{name: "pins", keys: 12, ttl: 400 * ms, pins: 3, tags: true},
+	{name: "sliding", keys: 16, ttl: 200 * ms, slideUpTo: 700 * ms, ifError: 200 * ms, tags: true},
+	{name: "remote", keys: 30, ttl: 5 * time.Second, revalidate: time.Second, localSize: levee.Off, tags: true},
 	{name: "nested", keys: 40, ttl: 300 * ms, nests: true},
 	replicated,
 	edges,
+	pages,
+	digests,
 }
 
 var (
+	brief      = &setup{name: "stale", keys: 16, ttl: 150 * ms, revalidate: 150 * ms, ifError: 500 * ms, tags: true, fallback: true}
+	batched    = &setup{name: "batch", keys: 120, ttl: 3 * time.Second, ifError: 5 * time.Second, batches: true, localSize: 32, tags: true}
 	filtered   = &setup{name: "filter", keys: 100, ttl: 10 * time.Second, batches: true, filter: true}
-	replicated = &setup{name: "replica", keys: 60, ttl: 20 * time.Second, replica: true}
+	replicated = &setup{name: "replica", keys: 60, ttl: 20 * time.Second, replica: true, tags: true}
 	edges      = &setup{name: "edges", keys: 24, ttl: 10 * time.Second, briefTTL: 200 * ms, nilErrors: true}
+	pages      = &setup{name: "pages", keys: 40, ttl: 10 * time.Second, ifError: time.Second, builtOn: batched}
+	digests    = &setup{name: "digests", keys: 16, ttl: 400 * ms, revalidate: 200 * ms, builtOn: brief}
 )
+
+// table is the setup whose rows the cache shows.
+func (s *setup) table() *setup { return cmp.Or(s.builtOn, s) }
+
+// outer is the cache that is built on this one, or nil.
+func (s *setup) outer() *setup {
+	if i := slices.IndexFunc(setups, func(o *setup) bool { return o.builtOn == s }); i >= 0 {
+		return setups[i]
+	}
+	return nil
+}
 
 // freshFor is the greatest age of a value that is not stale.
 func (s *setup) freshFor() time.Duration { return max(s.ttl, s.slideUpTo) }

@@ -44,18 +44,51 @@ func (r *run) seldomRead(s *setup, p *process) cell {
 	return cell{s, s.keys*4/5 + p.place}
 }
 
+// seldomTagged is seldomRead for a key that has tags.
+func (r *run) seldomTagged(s *setup, p *process) cell {
+	return cell{s, (s.keys*4/5 - 2*(p.place+1)) | 1}
+}
+
 // plantCopies has p read some keys, and returns a function with which a peer writes them.
 func (r *run) plantCopies(p *process) (outdate func()) {
 	cells := []cell{r.seldomRead(setups[0], p), r.seldomRead(filtered, p)}
 	for _, at := range cells {
 		r.answered(p, at, 100*ms)
 	}
+	outdateInput, outdateTag := r.plantInput(p), r.plantTagged(p)
 	return func() {
 		for _, at := range cells {
 			r.invalidate(r.peerOf(p), at.cache, at.key)
 		}
 		r.suspect(p, cells...)
 		r.outrunReplica(p, r.seldomRead(replicated, p))()
+		r.outrunReplica(p, r.seldomTagged(replicated, p))()
+		outdateInput()
+		outdateTag() // last, as each of those loads has p catch up
+	}
+}
+
+// plantInput has p read a row, and returns a function with which a peer writes it and p then
+// builds on it. The peer reads what p has put in Redis.
+func (r *run) plantInput(p *process) (outdate func()) {
+	at, peer := r.seldomRead(pages, p), r.peerOf(p)
+	r.answered(p, cell{pages.builtOn, at.key}, 100*ms)
+	return func() {
+		r.invalidate(peer, pages.builtOn, at.key)
+		r.answered(p, at, 50*ms)
+		r.suspect(peer, at)
+	}
+}
+
+// plantTagged has p read a row and a value built on it, and returns a function with which
+// a peer invalidates only the row's tag.
+func (r *run) plantTagged(p *process) (outdate func()) {
+	built := r.seldomTagged(pages, p)
+	row := cell{pages.builtOn, built.key}
+	r.answered(p, built, 100*ms)
+	return func() {
+		r.invalidateTag(r.peerOf(p), row)
+		r.suspect(p, built, row)
 	}
 }
 
@@ -66,7 +99,11 @@ func (r *run) outrunReplica(p *process, at cell) (load func()) {
 	if reader == writer {
 		reader = r.peerOf(p)
 	}
-	r.invalidate(writer, at.cache, at.key)
+	if at.tagged() {
+		r.invalidateTag(writer, at)
+	} else {
+		r.invalidate(writer, at.cache, at.key)
+	}
 	return func() {
 		r.answered(reader, at, 50*ms)
 		r.suspect(reader, at)

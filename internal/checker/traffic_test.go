@@ -32,6 +32,10 @@ func (r *run) stopTraffic(p *process) {
 	r.finishes("promise 8: the calls of a process to end", p.workers.Wait)
 }
 
+var someOptions = []levee.ReadOptions{
+	{SkipLocal: true}, {SkipLocal: true}, {NoStale: true}, {MaxAge: 100 * ms}, {SkipLocal: true, NoStale: true, MaxAge: time.Second},
+}
+
 // operate makes one random call.
 func (r *run) operate(p *process, random *rand.Rand) {
 	s := setups[random.IntN(len(setups))]
@@ -57,12 +61,21 @@ func (r *run) operate(p *process, random *rand.Rand) {
 		r.write(ctx, p, c, "Set", s, keys(1))
 	case n < 140:
 		r.write(ctx, p, c, "Invalidate", s, keys(3))
+	case n < 220 && s.table().tags:
+		at := cell{s.table(), keys(1)[0] | 1}
+		if !at.tagged() {
+			at.key = 1
+		}
+		r.writeTag(ctx, p, c, at, random.IntN(2) == 0)
 	case p.onlyWrites(s):
 		r.calls.Add(-1)
-	case n < 340:
+	case n < 380:
 		r.getMany(ctx, p, c, s, keys(10))
-	case n < 540:
+	case n < 580:
 		r.get(ctx, p, c, cell{s, keys(1)[0]})
+	case n < 700:
+		c.options = someOptions[random.IntN(len(someOptions))]
+		_ = r.lookup(ctx, p, c, cell{s, keys(1)[0]}) // the rules judge it
 	default:
 		at := cell{s, keys(1)[0]}
 		again := r.lookup(ctx, p, c, at) == nil && s.localSize != levee.Off
@@ -107,7 +120,7 @@ func (r *run) record(reads ...read) {
 }
 
 func (r *run) lookup(ctx context.Context, p *process, c *call, at cell) error {
-	result, err := p.caches[at.cache].Lookup(ctx, at.key)
+	result, err := p.caches[at.cache].With(c.options).Lookup(ctx, at.key)
 	r.end(ctx, c, "Lookup")
 	err = defused(err)
 	r.record(read{c, at, result.Value, err, result.Source, result.Stale})
@@ -127,17 +140,29 @@ func (r *run) readNested(ctx context.Context, p *process, key int) {
 	if key%8 == 7 {
 		limit = ms
 	}
+	// These keys are seldom read, so they are often to be loaded.
+	r.readInLoader(ctx, p, cell{setups[0], setups[0].keys/2 + key}, limit, false)
+}
+
+func (r *run) readInLoader(ctx context.Context, p *process, at cell, limit time.Duration, usesGet bool) *read {
 	ctx, c, done := r.beginIn(ctx, p, limit, false)
 	defer done()
 	c.nested = true
-	// These keys are seldom read, so they are often to be loaded.
-	at := cell{setups[0], setups[0].keys/2 + key}
-	result, err := p.caches[at.cache].Lookup(ctx, at.key)
-	r.end(ctx, c, "a loader's Lookup")
+	var result levee.Result[value]
+	var err error
+	if usesGet {
+		result.Value, err = p.caches[at.cache].Get(ctx, at.key)
+		r.end(ctx, c, "a loader's Get")
+	} else {
+		result, err = p.caches[at.cache].Lookup(ctx, at.key)
+		r.end(ctx, c, "a loader's Lookup")
+	}
 	if closing := p.stopping.Load() && errors.Is(err, levee.ErrClosed); closing {
 		err, c.ctxErr = context.Canceled, context.Canceled // Close is about to cancel the loader too
 	}
-	r.record(read{c, at, result.Value, err, result.Source, result.Stale})
+	got := read{c, at, result.Value, err, result.Source, result.Stale}
+	r.record(got)
+	return &got
 }
 
 func (r *run) getMany(ctx context.Context, p *process, c *call, s *setup, keys []int) {
@@ -157,13 +182,20 @@ func (r *run) getMany(ctx context.Context, p *process, c *call, s *setup, keys [
 	}
 }
 
+// write changes rows of the table that s shows, and tells its cache and then any that is built on it.
 func (r *run) write(ctx context.Context, p *process, c *call, method string, s *setup, keys []int) {
+	s = s.table()
 	w := &write{call: *c, cache: s}
 	w.method = method
-	changed := r.db.commit(w, s, keys)
+	outer := &write{cache: s.outer(), inner: w}
+	changed := r.db.commit(w, outer, s, keys)
 	if len(changed) == 0 {
 		r.calls.Add(-1)
 		return
+	}
+	keys = keys[:0]
+	for _, v := range changed {
+		keys = append(keys, v.Key)
 	}
 	w.start = r.now()
 	switch cache := p.caches[s]; method {
@@ -171,14 +203,17 @@ func (r *run) write(ctx context.Context, p *process, c *call, method string, s *
 		defer r.db.release(cell{s, changed[0].Key})
 		w.err = cache.Set(ctx, changed[0].Key, changed[0])
 	case "Invalidate":
-		keys = keys[:0]
-		for _, v := range changed {
-			keys = append(keys, v.Key)
-		}
 		w.err = cache.Invalidate(ctx, keys...)
 	default:
 		w.err = cache.InvalidateAll(ctx)
 	}
+	r.endWrite(ctx, w, method)
+	if outer.cache != nil && slices.Min(keys) < outer.cache.keys {
+		r.writeOuter(p, outer, keys)
+	}
+}
+
+func (r *run) endWrite(ctx context.Context, w *write, method string) {
 	r.end(ctx, &w.call, method)
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -22,11 +22,16 @@ const (
 	shedOnlyIfFull   rule = "2 no shedding with room to spare"
 	staleFill        rule = "3 no stale fill"
 	lagEnds          rule = "3 replica lag ends"
+	currentInput     rule = "3 no fill on an outdated copy"
 	realValue        rule = "3 real value"
 	ownWrite         rule = "4 own write"
 	heardWrite       rule = "4 heard write"
 	missedWrite      rule = "4 missed write"
+	skippedLocal     rule = "4 SkipLocal sees what Redis has"
 	boundedAge       rule = "5 bounded age"
+	staleInput       rule = "5 built on stale is stale"
+	neverStale       rule = "5 NoStale"
+	maxAge           rule = "5 MaxAge"
 	ownTTL           rule = "5 the reader's own TTLFunc"
 	noRedisError     rule = "6 no Redis error"
 	saysDeferred     rule = "6 write says deferred"
@@ -47,11 +52,20 @@ const (
 	nestedLoad     rule = "2 ... of a load that a loader asked for"
 	borrowedPermit rule = "2 ... beyond an even share"
 	withdrawnLoad  rule = "2 ... of a load whose permit ended"
+	racedTag       rule = "3 ... against a tag"
+	unheardInput   rule = "3 ... of a write that it need not have heard"
+	tagWrite       rule = "4 ... of a tag"
+	inheritedTag   rule = "4 ... of a tag that was inherited"
+	notFoundTag    rule = "4 ... of a not-found's tag"
+	deferredTag    rule = "4 ... of a tag that was deferred"
+	outerWrite     rule = "4 ... of an inner cache and then the outer"
+	unheardSkip    rule = "4 ... with SkipLocal before a barrier"
 	deferredWrite  rule = "4 ... that was deferred"
 	droppedWrite   rule = "4 ... whose message was dropped"
 	caughtUpWrite  rule = "4 ... that was made while the reader was cut off"
 	undoneWrite    rule = "4 ... that a snapshot may have undone"
 	staleAge       rule = "5 ... of a stale copy"
+	fallbackInput  rule = "5 ... of a value built on a Fallback"
 	cutOffRead     rule = "6 ... from the origin while cut off"
 	soundRowCached rule = "8 ... and its other rows are cached"
 	contextExpired rule = "8 ... after its context ended"
@@ -65,6 +79,9 @@ var least = map[rule]int{
 	boundedAge: 2000, staleAge: 20, ownTTL: 10, noRedisError: 5000, cutOffRead: 1, saysDeferred: 1,
 	noFalseMiss: 200, endsOnTime: 5000, contextExpired: 20, ownFailure: 20,
 	nilPointer: 1, onlyNamedKeys: 1, soundRowCached: 1, contextLeftAlone: 5, boundedSize: 100,
+	tagWrite: 100, racedTag: 1, inheritedTag: 20, notFoundTag: 1, deferredTag: 1,
+	currentInput: 20, unheardInput: 1, outerWrite: 50, staleInput: 2, fallbackInput: 1,
+	skippedLocal: 20, unheardSkip: 1, neverStale: 20, maxAge: 20,
 }
 
 // A verdict is what the rules made of a history.
