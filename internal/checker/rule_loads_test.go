@@ -72,7 +72,7 @@ func (v *verdict) judgeOneLoad(at cell, l *load, running []*load, writes []span)
 // mayForgoLease reports whether a process may have waited, during s, for two loads whose results
 // were not for it. Only one that has tags or has read another cache can be so.
 func (v *verdict) mayForgoLease(at cell, s span) bool {
-	return (at.tagged() || at.cache.builtOn != nil) && count(v.loadsOf[at], func(l *load) bool {
+	return (at.tagged() || at.cache.readsAnother()) && count(v.loadsOf[at], func(l *load) bool {
 		return l.end < s.end && s.start < l.end+storeTimeout // its lease ends a round trip later
 	}) >= 2
 }

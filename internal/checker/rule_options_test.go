@@ -27,5 +27,5 @@ func (v *verdict) judgeOptions(r *read) {
 func (r *read) refusedAsStale() bool {
 	text := r.err.Error()
 	return r.options.NoStale && (strings.Contains(text, "expired while it was being read") ||
-		r.cache.builtOn != nil && strings.Contains(text, "a stale copy or a Fallback"))
+		r.cache.readsAnother() && strings.Contains(text, "a stale copy or a Fallback"))
 }

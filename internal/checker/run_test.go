@@ -116,6 +116,7 @@ func (r *run) playAllFaults(kinds []faultKind, calls, faults int) {
 	r.contendForSlowKey() // before the traffic, whose InvalidateAll would excuse a second load
 	r.readSuspects()
 	r.failWithNilPointer()
+	r.tagRunningLoad()
 	r.buildOnStale()
 	for _, p := range r.fleet {
 		r.startTraffic(p)

@@ -82,6 +82,8 @@ var (
 // table is the setup whose rows the cache shows.
 func (s *setup) table() *setup { return cmp.Or(s.builtOn, s) }
 
+func (s *setup) readsAnother() bool { return s.nests || s.builtOn != nil }
+
 // outer is the cache that is built on this one, or nil.
 func (s *setup) outer() *setup {
 	if i := slices.IndexFunc(setups, func(o *setup) bool { return o.builtOn == s }); i >= 0 {

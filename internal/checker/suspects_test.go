@@ -55,7 +55,7 @@ func (r *run) plantCopies(p *process) (outdate func()) {
 	for _, at := range cells {
 		r.answered(p, at, 100*ms)
 	}
-	outdateInput, outdateTag := r.plantInput(p), r.plantTagged(p)
+	outdateInput, outdateRecord, outdateTag := r.plantInput(p), r.plantRecord(p), r.plantTagged(p)
 	return func() {
 		for _, at := range cells {
 			r.invalidate(r.peerOf(p), at.cache, at.key)
@@ -64,7 +64,8 @@ func (r *run) plantCopies(p *process) (outdate func()) {
 		r.outrunReplica(p, r.seldomRead(replicated, p))()
 		r.outrunReplica(p, r.seldomTagged(replicated, p))()
 		outdateInput()
-		outdateTag() // last, as each of those loads has p catch up
+		outdateRecord()
+		outdateTag() // last, as each of those reads has p catch up
 	}
 }
 
@@ -80,11 +81,26 @@ func (r *run) plantInput(p *process) (outdate func()) {
 	}
 }
 
-// plantTagged has p read a row and a value built on it, and returns a function with which
+// plantRecord puts a row in Redis, and returns a function with which a peer invalidates its tag,
+// which leaves the record there, and p then reads it with SkipLocal.
+func (r *run) plantRecord(p *process) (outdate func()) {
+	at, peer := r.seldomTagged(batched, p), r.peerOf(p)
+	r.answered(peer, at, 100*ms)
+	return func() {
+		r.invalidateTag(peer, at)
+		ctx, c, done := r.begin(p, 50*ms, false)
+		defer done()
+		c.options.SkipLocal = true
+		_ = r.lookup(ctx, p, c, at) // the rules judge it
+	}
+}
+
+// plantTagged has p read a value that is built on a row, and returns a function with which
 // a peer invalidates only the row's tag.
 func (r *run) plantTagged(p *process) (outdate func()) {
 	built := r.seldomTagged(pages, p)
 	row := cell{pages.builtOn, built.key}
+	r.answered(r.peerOf(p), built, 100*ms) // the fault could keep a fill of p's from Redis
 	r.answered(p, built, 100*ms)
 	return func() {
 		r.invalidateTag(r.peerOf(p), row)

@@ -71,6 +71,17 @@ func (r *run) invalidateTag(p *process, at cell) {
 	r.writeTag(ctx, p, c, at, false)
 }
 
+// tagRunningLoad makes sure of a caller who comes after a tag was invalidated, and finds
+// a load that began before. Nothing can tell yet that this load will have the tag.
+func (r *run) tagRunningLoad() {
+	p, at := r.fleet[0], cell{batched, 1}
+	r.setMood(mood{healthy: true, stall: 100 * ms})
+	defer r.setMood(mood{})
+	r.answered(p, at, 30*ms)
+	r.invalidateTag(p, at)
+	r.answered(p, at, time.Second)
+}
+
 // reaches reports whether w invalidates a copy of version n of the cell. A tag of a later
 // version need not, though the write that replaced n always does.
 func (h *history) reaches(w *write, at cell, n int) bool {
