@@ -43,7 +43,7 @@ func TestRandomFaultsOnCluster(t *testing.T) {
 
 func TestRandomFaultsInVirtualTime(t *testing.T) {
 	t.Parallel()
-	inVirtualTime(t, func(t *testing.T, redis *virtualServer) { check(t, redis, oneServer, virtualPace, pickSeed(), 8_000) })
+	inVirtualTime(t, func(t *testing.T, redis *virtualServer) { check(t, redis, oneServer, sparePace, pickSeed(), 8_000) })
 }
 
 func check(t *testing.T, redis server, d deck, pace pace, seed uint64, defaultOps int) {

@@ -22,6 +22,9 @@ var (
 	// In virtual time waiting is free and each call is costly. Bursts make the calls few,
 	// and still have them meet. The round trip gives a write time to overtake a fill.
 	virtualPace = pace{roundTrip: 500 * time.Microsecond, burst: 5 * ms, period: 150 * ms, calmCalls: 250}
+
+	// The run with every fault is the longest in virtual time, and needs no full budget from its traffic.
+	sparePace = pace{roundTrip: virtualPace.roundTrip, burst: virtualPace.burst, period: 200 * ms, calmCalls: 200}
 )
 
 // pause is how long a worker waits before its next call.

@@ -47,7 +47,7 @@ func (r *run) startProcess(place int) *process {
 	})
 	r.must(err)
 	r.t.Cleanup(p.close)
-	for _, s := range setups {
+	for _, s := range r.shape.caches() {
 		p.caches[s], err = levee.New(r.config(p, s))
 		r.must(err)
 		if r.history.pinned[p.id] {
@@ -101,7 +101,7 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 	if s.briefTTL > 0 {
 		cfg.TTLFunc = func(int, value) time.Duration { return s.ttlIn(p.id) }
 	}
-	if s.tags {
+	if s.tags && r.shape.derived {
 		cfg.Tags = func(key int, v value, found bool) []string { return cell{s, key}.tags(v.Version, found) }
 	}
 	if s.fallback {

@@ -253,7 +253,7 @@ func (r *run) windDown() {
 	r.setMood(mood{healthy: true})
 	r.barrier()
 	for _, p := range r.fleet {
-		for _, s := range setups {
+		for _, s := range r.shape.caches() {
 			for key := range s.keys {
 				r.await("promise 8: a key to be readable again", func() bool { return r.answered(p, cell{s, key}, time.Second) })
 			}

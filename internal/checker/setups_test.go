@@ -65,7 +65,7 @@ var setups = []*setup{
 	{name: "nested", keys: 40, ttl: 300 * ms, nests: true},
 	replicated,
 	edges,
-	pages,
+	pages, // those that are built on another come last
 	digests,
 }
 

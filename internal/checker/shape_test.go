@@ -1,6 +1,7 @@
 package checker
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -15,11 +16,21 @@ type shape struct {
 	skewed bool
 	// loadTime is added to each load, so that the traffic needs the whole budget.
 	loadTime time.Duration
-	least    map[rule]int
+	// derived adds tags and the caches built on others. They cost many scripts, and the budget knows nothing of them.
+	derived bool
+	least   map[rule]int
+}
+
+// caches returns those that each process has.
+func (s shape) caches() []*setup {
+	if s.derived {
+		return setups
+	}
+	return setups[:slices.Index(setups, pages)]
 }
 
 var (
-	even  = shape{processes: processes, budget: fleetMaxLoads, workersEach: 6}
+	even  = shape{processes: processes, budget: fleetMaxLoads, workersEach: 6, derived: true}
 	crowd = shape{
 		processes: 5, budget: 2, workersEach: 2, strict: true, loadTime: 30 * ms,
 		least: map[rule]int{budget: 300, fullBudget: 60, nobodyStarves: 5},

@@ -55,13 +55,24 @@ func (r *run) plantCopies(p *process) (outdate func()) {
 	for _, at := range cells {
 		r.answered(p, at, 100*ms)
 	}
-	outdateInput, outdateRecord, outdateTag := r.plantInput(p), r.plantRecord(p), r.plantTagged(p)
+	outdateDerived := r.plantDerived(p)
 	return func() {
 		for _, at := range cells {
 			r.invalidate(r.peerOf(p), at.cache, at.key)
 		}
 		r.suspect(p, cells...)
 		r.outrunReplica(p, r.seldomRead(replicated, p))()
+		outdateDerived()
+	}
+}
+
+// plantDerived is the part of plantCopies that is about tags and the caches built on others.
+func (r *run) plantDerived(p *process) (outdate func()) {
+	if !r.shape.derived {
+		return func() {}
+	}
+	outdateInput, outdateRecord, outdateTag := r.plantInput(p), r.plantRecord(p), r.plantTagged(p)
+	return func() {
 		r.outrunReplica(p, r.seldomTagged(replicated, p))()
 		outdateInput()
 		outdateRecord()

@@ -38,7 +38,8 @@ var someOptions = []levee.ReadOptions{
 
 // operate makes one random call.
 func (r *run) operate(p *process, random *rand.Rand) {
-	s := setups[random.IntN(len(setups))]
+	caches := r.shape.caches()
+	s := caches[random.IntN(len(caches))]
 	keys := func(most int) []int {
 		keys := make([]int, 1+random.IntN(most))
 		for i := range keys {
@@ -61,7 +62,7 @@ func (r *run) operate(p *process, random *rand.Rand) {
 		r.write(ctx, p, c, "Set", s, keys(1))
 	case n < 140:
 		r.write(ctx, p, c, "Invalidate", s, keys(3))
-	case n < 220 && s.table().tags:
+	case n < 220 && s.table().tags && r.shape.derived:
 		at := cell{s.table(), keys(1)[0] | 1}
 		if !at.tagged() {
 			at.key = 1
@@ -208,7 +209,7 @@ func (r *run) write(ctx context.Context, p *process, c *call, method string, s *
 		w.err = cache.InvalidateAll(ctx)
 	}
 	r.endWrite(ctx, w, method)
-	if outer.cache != nil && slices.Min(keys) < outer.cache.keys {
+	if p.caches[outer.cache] != nil && slices.Min(keys) < outer.cache.keys {
 		r.writeOuter(p, outer, keys)
 	}
 }
