@@ -55,11 +55,28 @@ func (r *run) spoil(kind faultKind, p *process, lasts time.Duration) (heal func(
 
 func (r *run) spoilLink(kind faultKind, p *process, lasts time.Duration) {
 	outdate := r.plantCopies(p)
-	defer r.spoil(kind, p, lasts)()
+	heal := r.spoil(kind, p, lasts)
+	defer heal()
 	start := r.now()
 	outdate()
 	r.provoke(p)
 	r.hold(kind, p.id, start, lasts)
+	if kind == droppedMessages {
+		r.showGap(p, heal)
+	}
+}
+
+// showGap has p miss one last message, and hear the next at once. Any loader that reads another
+// cache closes a gap by itself, so the earlier ones are gone by the time that a message shows them.
+func (r *run) showGap(p *process, heal func()) {
+	peer, at := r.peerOf(p), cell{setups[0], setups[0].keys/2 - 1 - p.place}
+	r.answered(p, at, 100*ms)
+	time.Sleep(10 * ms) // for the fill
+	r.invalidate(peer, at.cache, at.key)
+	time.Sleep(5 * ms) // for the message
+	heal()
+	r.invalidate(peer, at.cache, 0)
+	r.suspect(p, at)
 }
 
 // dropForLong lets no process hear a message until a barrier has passed. No later message
