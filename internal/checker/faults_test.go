@@ -70,7 +70,7 @@ func without(kinds []faultKind, unwanted ...faultKind) []faultKind {
 // An episode has at most one shared fault, or else evictions, which need a server
 // that answers. A replacement is alone, as a writer that exits
 // is excused from sending again what a snapshot has undone. So is a long drop, which
-// has a barrier of its own.
+// has a barrier of its own, and the loss of an unread tag, which any trouble of its writer would repair.
 func schedule(random *rand.Rand, kinds []faultKind, n int) (episodes [][]faultKind) {
 	var dealt []faultKind
 	for len(dealt) < n {
@@ -80,7 +80,7 @@ func schedule(random *rand.Rand, kinds []faultKind, n int) (episodes [][]faultKi
 	}
 	shared := func(kind faultKind) bool { return slices.Contains(sharedFaults, kind) }
 	clashes := func(a, b faultKind) bool {
-		return a == replacement || a == longDrop || shared(a) && (shared(b) || slices.Contains(evictionFaults, b))
+		return a == replacement || a == longDrop || a == evictedUnreadTags || shared(a) && (shared(b) || slices.Contains(evictionFaults, b))
 	}
 	var episode []faultKind
 	for _, kind := range dealt[:n] {
