@@ -58,7 +58,8 @@ func (r *run) buildOnStale() {
 		r.setMood(mood{failing: true})
 		defer r.setMood(mood{})
 		start := r.now()
-		answered := r.answered(p, outer, time.Second) && r.answered(p, outer, time.Second)
+		answered := r.answered(p, outer, time.Second)
+		r.answered(p, outer, time.Second)
 		r.db.locked(func() {
 			for _, l := range r.db.loads {
 				built = built || l.input != nil && l.caller != nil && l.caller.start > start && from(l.input)
