@@ -113,6 +113,7 @@ func (r *run) playAllFaults(kinds []faultKind, calls, faults int) {
 	if r.sharded() {
 		r.loadBetweenSteps()
 	}
+	r.outrunReplicaOften()
 	r.contendForSlowKey() // before the traffic, whose InvalidateAll would excuse a second load
 	r.readSuspects()
 	r.failWithNilPointer()

@@ -137,6 +137,14 @@ func (r *run) outrunReplica(p *process, at cell) (load func()) {
 	}
 }
 
+// outrunReplicaOften makes sure of enough old rows from the replica. Under traffic, most
+// are written again before their lag is up.
+func (r *run) outrunReplicaOften() {
+	for key := replicated.keys / 2; key < replicated.keys*4/5; key++ {
+		r.outrunReplica(r.fleet[0], cell{replicated, key})()
+	}
+}
+
 // loadBetweenSteps is for a Cluster, where a write removes its records and then appends its
 // entry. It holds the entry up while a peer loads the replica's old rows.
 func (r *run) loadBetweenSteps() {
