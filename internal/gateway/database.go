@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/levee/levee"
@@ -82,12 +81,12 @@ func (d *database) close() {
 	}
 }
 
-// load runs a cache's query, and returns the body of the answer. running ends when the
+// query runs one statement of a load, and has read take its rows. running ends when the
 // gateway closes.
-func (d *database) load(ctx, running context.Context, query string, args []any, many bool) ([]byte, error) {
+func (d *database) query(ctx, running context.Context, query string, args []any, read func(*sql.Rows) error) error {
 	conn, err := d.loads.Conn(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer conn.Close()
 
@@ -95,11 +94,10 @@ func (d *database) load(ctx, running context.Context, query string, args []any, 
 	defer cancel()
 	rows, err := conn.QueryContext(ctx, query, args...)
 	if err != nil {
-		return nil, d.dialect.explain(err)
+		return d.dialect.explain(err)
 	}
 	defer rows.Close()
-	body, err := encodeRows(rows, d.dialect, many)
-	return body, d.dialect.explain(err)
+	return d.dialect.explain(read(rows))
 }
 
 // statementContext returns the context under which a load's statement runs.
@@ -129,8 +127,8 @@ func (d *database) makeRoom() {
 	}
 }
 
-// scan visits the keys that a filter's query lists.
-func (d *database) scan(ctx context.Context, query string, visit func(key string)) error {
+// scan runs a filter's query, and has read take its rows.
+func (d *database) scan(ctx context.Context, query string, read func(*sql.Rows) error) error {
 	if !d.inFleet { // in a fleet the scan is a member, for which the pools have made room
 		d.makeRoom()
 	}
@@ -141,17 +139,5 @@ func (d *database) scan(ctx context.Context, query string, visit func(key string
 		return err
 	}
 	defer rows.Close()
-	if columns, err := rows.Columns(); err == nil && len(columns) != 1 {
-		return fmt.Errorf("filter.query has %d columns; it must have one, the key", len(columns))
-	}
-	for rows.Next() {
-		var key sql.NullString
-		if err := rows.Scan(&key); err != nil {
-			return err
-		}
-		if key.Valid {
-			visit(key.String)
-		}
-	}
-	return rows.Err()
+	return read(rows)
 }

@@ -168,7 +168,7 @@ func (s server) testScanInFullPool(t *testing.T, admin *sql.DB, vars env) {
 	if n := s.connected(t, admin); n != testserver.MaxConnections {
 		t.Fatalf("the pool keeps %d connections", n)
 	}
-	must(t, d.scan(t.Context(), "SELECT id FROM kinds", func(string) {}))
+	must(t, d.scan(t.Context(), "SELECT id FROM kinds", func(*sql.Rows) error { return nil }))
 }
 
 // testFleet has a budget of all the connections that the account may hold, so one

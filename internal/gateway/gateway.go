@@ -3,6 +3,7 @@ package gateway
 
 import (
 	"context"
+	"database/sql"
 	"iter"
 	"log/slog"
 	"slices"
@@ -93,7 +94,11 @@ func (g *gateway) openCaches(ctx, background context.Context, cfg *config) {
 		d := g.databases[k.origin]
 		k.Store, k.Origin, k.Logger, k.ValidKey = g.store, d.origin, g.log, k.validKey
 		k.Load = func(ctx context.Context, key string) ([]byte, error) {
-			body, err := d.load(ctx, background, k.query, slices.Repeat([]any{key}, parameters[i]), k.manyRows)
+			var body []byte
+			err := d.query(ctx, background, k.query, slices.Repeat([]any{key}, parameters[i]), func(rows *sql.Rows) (err error) {
+				body, err = encodeRows(rows, d.dialect, k.manyRows)
+				return err
+			})
 			return body, cfg.src.hide(err)
 		}
 		if k.Filter != nil {
@@ -102,7 +107,7 @@ func (g *gateway) openCaches(ctx, background context.Context, cfg *config) {
 			k.Filter.Keys = func(context.Context) iter.Seq2[string, error] {
 				return func(yield func(string, error) bool) {
 					wanted := true
-					err := d.scan(background, k.keysQuery, func(key string) { wanted = wanted && yield(key, nil) })
+					err := d.scanKeys(background, k.keysQuery, func(key string) { wanted = wanted && yield(key, nil) })
 					if err != nil && wanted {
 						yield("", cfg.src.hide(err))
 					}

@@ -140,7 +140,7 @@ func TestTheDashboardShowsNoVariablesValue(t *testing.T) {
 func TestAFilterQueryWithTwoColumnsIsNamed(t *testing.T) {
 	_, vars := users(t)
 	s := start(t, usersConfig+"    filter:\n      query: SELECT * FROM users", vars)
-	if err := s.databases["db"].scan(t.Context(), s.caches["user"].config.keysQuery, nil); err == nil || !strings.Contains(err.Error(), "has 2 columns") {
+	if err := s.databases["db"].scanKeys(t.Context(), s.caches["user"].config.keysQuery, nil); err == nil || !strings.Contains(err.Error(), "has 2 columns") {
 		t.Error(err)
 	}
 }
