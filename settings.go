@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/levee/levee/internal/errs"
 )
 
 const (
@@ -21,7 +23,7 @@ type problems struct {
 }
 
 func (p *problems) add(field, format string, args ...any) {
-	p.errs = append(p.errs, fmt.Errorf("levee: %s.%s %s", p.config, field, fmt.Sprintf(format, args...)))
+	p.errs = append(p.errs, &errs.Setting{Config: p.config, Field: field, Problem: fmt.Sprintf(format, args...)})
 }
 
 func (p *problems) err() error { return errors.Join(p.errs...) }

@@ -23,3 +23,12 @@ func IsNotFound(err error) bool {
 
 // Overloaded returns an ErrOverloaded that gives the reason.
 func Overloaded(reason error) error { return fmt.Errorf("%w: %w", ErrOverloaded, reason) }
+
+// A Setting says what is wrong with one field of a config.
+type Setting struct {
+	Config  string // the type, such as OriginConfig
+	Field   string // such as Filter.Expected
+	Problem string // a sentence whose subject is the field
+}
+
+func (s *Setting) Error() string { return fmt.Sprintf("levee: %s.%s %s", s.Config, s.Field, s.Problem) }
