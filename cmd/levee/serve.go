@@ -13,8 +13,8 @@ import (
 
 func serveCommand() *cobra.Command {
 	var (
-		file string
-		demo bool
+		file        string
+		demo, check bool
 	)
 	opts := gateway.Options{Log: slog.New(slog.NewTextHandler(os.Stderr, nil))}
 	opts.Ready = func(url string) {
@@ -29,12 +29,21 @@ func serveCommand() *cobra.Command {
 		Long: "Serve SQL queries over HTTP through a read-through cache, within each database's budget.\n\n" +
 			"An address other than loopback needs a token, from " + gateway.TokenVariable + " or the config file.",
 		Example: `  levee serve --demo
+  levee serve --config levee.yaml --check
   levee serve --config levee.yaml
   LEVEE_TOKEN=... levee serve --config levee.yaml --listen :8080`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
 			case len(args) > 0 || demo == (file != ""):
 				return errors.New("give either --config FILE or --demo; see levee serve --help")
+			case check && demo:
+				return errors.New("--check is for a --config FILE")
+			case check:
+				if err := gateway.Check(cmd.Context(), file, opts); err != nil {
+					return err
+				}
+				fmt.Fprintln(cmd.OutOrStdout(), "The config is valid, and every query prepares.")
+				return nil
 			case demo:
 				return gateway.Demo(cmd.Context(), opts)
 			}
@@ -44,6 +53,7 @@ func serveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&file, "config", "", "read Redis, the origins and the caches from this YAML `FILE`")
+	flags.BoolVar(&check, "check", false, "validate the file and prepare its queries, and then exit")
 	flags.BoolVar(&demo, "demo", false, "serve sample orders from an embedded database and Redis, with some traffic")
 	flags.StringVar(&opts.Listen, "listen", "127.0.0.1:8080", "listen on this `HOST:PORT`")
 	return cmd

@@ -26,7 +26,7 @@ func BenchmarkCachedReadAgainstBareHandler(b *testing.B) {
 			s := start(b, usersConfig+"    key_pattern: u[0-9]+\nredis:\n  url: ${REDIS}", vars)
 			must(b, s.caches["user"].WaitSynced(b.Context()))
 			body := s.do("GET /v1/user/u1").Body.Bytes()
-			gateway := connect(b, s.handler(token), token, body)
+			gateway := connect(b, s.handler(tokens{full: token}), token, body)
 			bare := connect(b, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 				w.Header()["Content-Type"] = jsonType
 				_, _ = w.Write(body)

@@ -1,19 +1,12 @@
 package gateway
 
 import (
-	"crypto/sha256"
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
-	"regexp/syntax"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/levee/levee"
 )
@@ -21,8 +14,9 @@ import (
 // A config is a file that has been read. docs/serve.md describes its keys.
 type config struct {
 	src      *source
-	dir      string // where relative SQLite paths start
-	token    string
+	dir      string // where relative paths start
+	tokens   tokens
+	tls      *tlsFiles // nil for plain HTTP
 	hideKeys bool
 	redisURL string
 	store    levee.StoreConfig
@@ -35,18 +29,6 @@ type originConfig struct {
 	patience time.Duration // in place of permitPatience, for tests
 	path     string
 	url      string
-}
-
-type cacheConfig struct {
-	levee.Config[string, []byte]
-	path      string
-	origin    string
-	query     string
-	manyRows  bool
-	pattern   *regexp.Regexp // nil admits any text
-	keysQuery string
-	pins      []string
-	warmHot   bool
 }
 
 // readConfig fails only if the file is not YAML. Other mistakes are in src.
@@ -66,11 +48,13 @@ func parseConfig(file string, data []byte, lookupEnv func(string) (string, bool)
 	}
 	c := &config{src: src, dir: filepath.Dir(file)}
 	setting{src: src, node: root}.fields(map[string]reader{
-		"token":     text(&c.token),
-		"redis":     c.readRedis,
-		"origins":   named(c.readOrigin),
-		"caches":    named(c.readCache),
-		"dashboard": func(s setting) { s.fields(map[string]reader{"hide_keys": boolean(&c.hideKeys)}) },
+		"token":      text(&c.tokens.full),
+		"read_token": text(&c.tokens.read),
+		"tls":        c.readTLS,
+		"redis":      c.readRedis,
+		"origins":    named(c.readOrigin),
+		"caches":     named(c.readCache),
+		"dashboard":  func(s setting) { s.fields(map[string]reader{"hide_keys": boolean(&c.hideKeys)}) },
 	}, "origins", "caches")
 	if len(src.mistakes) == 0 {
 		c.crossCheck()
@@ -93,6 +77,11 @@ func named(read func(name string, s setting)) reader {
 			read(name, entry)
 		})
 	}
+}
+
+func (c *config) readTLS(s setting) {
+	c.tls = &tlsFiles{rereadEvery: 10 * time.Second}
+	s.fields(map[string]reader{"cert_file": text(&c.tls.cert), "key_file": text(&c.tls.key)}, "cert_file", "key_file")
 }
 
 func (c *config) readRedis(s setting) {
@@ -122,68 +111,6 @@ func (c *config) readOrigin(name string, s setting) {
 	c.origins = append(c.origins, o)
 }
 
-func (c *config) readCache(name string, s setting) {
-	k := &cacheConfig{path: s.path}
-	k.Name = name
-	s.fields(map[string]reader{
-		"origin":                 text(&k.origin),
-		"query":                  text(&k.query),
-		"rows":                   either(&k.manyRows, "one", "many"),
-		"key_pattern":            scalar(&k.pattern, wholeKeyPattern),
-		"filter":                 k.readFilter,
-		"pins":                   list(&k.pins),
-		"warm_hot":               boolean(&k.warmHot),
-		"ttl":                    duration(&k.TTL),
-		"jitter":                 number(&k.Jitter),
-		"not_found_ttl":          duration(&k.NotFoundTTL),
-		"refresh_ahead":          number(&k.RefreshAhead),
-		"stale_while_revalidate": duration(&k.StaleWhileRevalidate),
-		"stale_if_error":         duration(&k.StaleIfError),
-		"slide_up_to":            duration(&k.SlideUpTo),
-		"replica_lag":            duration(&k.ReplicaLag),
-		"local_size":             integer(&k.LocalSize),
-		"local_bytes":            integer(&k.LocalBytes),
-		"local_ttl":              duration(&k.LocalTTL),
-	}, "origin", "query", "ttl")
-	// The query decides the shape of a value, so gateways with different queries, as
-	// in a rolling deployment, must not serve each other's.
-	k.Version = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%d %t %s", jsonFormat, k.manyRows, k.query)))
-	c.caches = append(c.caches, k)
-}
-
-func (k *cacheConfig) readFilter(s setting) {
-	k.Filter = new(levee.Filter[string])
-	s.fields(map[string]reader{
-		"query":               text(&k.keysQuery),
-		"expected":            integer(&k.Filter.Expected),
-		"false_positive_rate": number(&k.Filter.FalsePositiveRate),
-		"rebuild_every":       duration(&k.Filter.RebuildEvery),
-	}, "query")
-}
-
-func wholeKeyPattern(pattern string) (*regexp.Regexp, error) {
-	var re *regexp.Regexp
-	_, err := regexp.Compile(pattern) // alone first, or a)(b would pass
-	if err == nil {
-		re, err = regexp.Compile(`^(?:` + pattern + `)$`)
-	}
-	if wrong, ok := errors.AsType[*syntax.Error](err); ok {
-		return nil, fmt.Errorf("is not a regular expression: %s", wrong.Code)
-	}
-	return re, err
-}
-
-const (
-	maxKeyBytes = 1024   // the library's limit
-	maxPins     = 10_000 // likewise
-)
-
-// validKey also refuses what some database would answer with an error.
-func (k *cacheConfig) validKey(key string) bool {
-	return key != "" && len(key) <= maxKeyBytes && utf8.ValidString(key) && !strings.ContainsFunc(key, unicode.IsControl) &&
-		(k.pattern == nil || k.pattern.MatchString(key))
-}
-
 // crossCheck finds the settings that do not fit each other.
 func (c *config) crossCheck() {
 	var origins []string
@@ -197,13 +124,6 @@ func (c *config) crossCheck() {
 		if !slices.Contains(origins, k.origin) {
 			c.src.report(k.path+".origin", "names no origin; choose from %s", strings.Join(origins, ", "))
 		}
-		if len(k.pins) > maxPins {
-			c.src.report(k.path+".pins", "has more than %d keys", maxPins)
-		}
-		for i, key := range k.pins {
-			if !k.validKey(key) {
-				c.src.report(k.path+".pins."+strconv.Itoa(i), "is not a valid key of this cache")
-			}
-		}
+		k.crossCheck()
 	}
 }

@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/url"
 	"os"
 	"strings"
@@ -20,7 +22,7 @@ func TestMistakesAreReportedWithLineAndCauseAndNoSecret(t *testing.T) {
 	for _, test := range []struct{ yaml, want string }{
 		{"", ":1: origins: is required"},
 		{"origins:\ncaches:", ":2: caches: is empty"},
-		{swap("ttl", "tll"), ":8: caches.user.tll: unknown field; choose from filter,"},
+		{swap("ttl", "tll"), ":8: caches.user.tll: unknown field; choose from batch_query,"},
 		{swap("    ttl: 1h\n", ""), ":5: caches.user.ttl: is required"},
 		{swap("1h", "60"), `:8: caches.user.ttl: "60" has no unit`},
 		{swap("1h", "1d"), `:8: caches.user.ttl: "1d" is not a duration`},
@@ -44,7 +46,21 @@ func TestMistakesAreReportedWithLineAndCauseAndNoSecret(t *testing.T) {
 		{add("---\ntoken: x"), ":9: a second YAML document"},
 		{add("    rows: a: b"), ":9: not valid YAML"},
 		{swap("    ttl", "   ttl"), ":8: not valid YAML"},
-		{swap("    ttl", "\tttl"), ":8: not valid YAML"},
+		{swap("    ttl", "\tttl"), ":8: the line is indented with a tab"},
+		{swap("    ttl", "\u00a0\u00a0\u00a0\u00a0ttl"), ":8: the line has a no-break space (U+00A0) in column 1"},
+		{swap("ttl: ", "ttl:\u00a0"), ":8: the line has a no-break space (U+00A0) in column 9"},
+		{swap("ttl", "\u200bttl"), ":8: the line has an unusual or invisible space (U+200B) in column 5"},
+		{swap("name FROM", "name\u00a0FROM"), ":7: the line has a no-break space"},
+		{swap("user:", "_user:"), ":5: caches._user: a name is"},
+		{add("    key: code"), ":9: caches.user.key: must be a list"},
+		{add("    key: [a, a]"), `:9: caches.user.key.1: "a" is in key twice`},
+		{add("    key: [{name: a, type: int}]"), `:9: caches.user.key.0.type: "int" is neither text nor integer`},
+		{add("    key: [a]\n    key_pattern: a"), ":10: caches.user.key_pattern: cannot be set beside key"},
+		{add("    key: [{name: a, type: integer}]\n    pins: [7, x]"), ":10: caches.user.pins.1: is not a valid key"},
+		{add("    tags: ['a:{b']"), `:9: caches.user.tags.0: "a:{b" is not a tag`},
+		{add("    empty: ok"), ":9: caches.user.empty: can be ok only with rows: many"},
+		{add("    batch_query: SELECT 1 WHERE 1 IN (?)"), ":9: caches.user.batch_query: needs key"},
+		{add("    key: [a]\n    batch_query: SELECT ?"), ":10: caches.user.batch_query: must have IN (?)"},
 		{add("token: \x01"), "yaml: not valid YAML: control characters"},
 		{"a: b: c", ":1: not valid YAML"},
 		{add("token: *hunter2"), ":9: not valid YAML: no anchor has this name"},
@@ -86,8 +102,8 @@ func TestVariablesAreNeverReadAsYAMLOrURLSyntax(t *testing.T) {
 	cfg := parse(t, yaml, env{"S": secret, "HOST": "127.0.0.1:1"})
 	u, err := url.Parse(cfg.origins[0].url)
 	must(t, err)
-	if password, _ := u.User.Password(); password != secret || cfg.token != secret || u.Host != "127.0.0.1:1" {
-		t.Errorf("password %q, token %q, host %q", password, cfg.token, u.Host)
+	if password, _ := u.User.Password(); password != secret || cfg.tokens.full != secret || u.Host != "127.0.0.1:1" {
+		t.Errorf("password %q, token %q, host %q", password, cfg.tokens.full, u.Host)
 	}
 	if pins := strings.Join(cfg.caches[0].pins, " "); pins != "${S}$1 007" {
 		t.Errorf("pins: %s", pins)
@@ -113,6 +129,19 @@ func TestExampleReadsTheSameAsWindowsSavesIt(t *testing.T) {
 		if got := parse(t, yaml, vars).caches[1].Version; got != want {
 			t.Errorf("version %s, want %s", got, want)
 		}
+	}
+}
+
+// Gateways of different releases share values only if they agree on this.
+func TestVersionOfAConfigWithoutNewSettingsIsStable(t *testing.T) {
+	want := fmt.Sprintf("%.8x", sha256.Sum256([]byte("1 false SELECT name FROM users WHERE code = ?")))
+	versions := map[string]bool{}
+	for i, more := range []string{"", "    key: [a]", "    key: [{name: a, type: integer}]", "    tags: [a]", "    rows: many"} {
+		got := parse(t, usersConfig+more, env{"DB": "x"}).caches[0].Version
+		if versions[got] || i == 0 && got != want {
+			t.Errorf("with %q, the version is %s", more, got)
+		}
+		versions[got] = true
 	}
 }
 

@@ -70,6 +70,10 @@ func TestRealServers(t *testing.T) {
 			defer admin.Close()
 			admin.SetMaxOpenConns(1) // one session, for SET
 			execute(t, admin.DB, strings.Split(s.table, ";")...)
+			for title, test := range realQueries {
+				eventually(t, "the account has no connection", func() bool { return s.connected(t, admin.DB) == 0 })
+				t.Run(title, func(t *testing.T) { test(store{name, admin.DB, env{"DB": db.URL()}}, t) })
+			}
 			for name, test := range map[string]func(*testing.T, *sql.DB, env){
 				"values are exact":                  s.testValues,
 				"mistakes are found at start":       s.testMistakes,
@@ -115,7 +119,7 @@ func (s server) testMistakes(t *testing.T, _ *sql.DB, vars env) {
 
 func (s server) testReadOnly(t *testing.T, _ *sql.DB, vars env) {
 	if g, err := tryOpen(t, oneCache(s.write, "", ""), vars); err == nil { // a server may refuse it this early
-		site{g, g.handler("")}.expect(t, "GET /v1/c/9007199254740993", 502, "origin_failed")
+		site{g, g.handler(tokens{})}.expect(t, "GET /v1/c/9007199254740993", 502, "origin_failed")
 	} else if !strings.Contains(err.Error(), "READ ONLY") {
 		t.Error(err)
 	}

@@ -35,62 +35,114 @@ const (
 	asInstant
 )
 
-// encodeRows returns the body of an answer: the one row as an object, or all rows
-// as an array. The cache holds these bytes, so a hit encodes nothing.
-func encodeRows(rows *sql.Rows, d dialect, many bool) ([]byte, error) {
+// A rowReader holds one row of a result at a time.
+type rowReader struct {
+	rows    *sql.Rows
+	names   []string
+	quoted  [][]byte // the names as JSON
+	forms   []form
+	padded  []bool
+	values  []any
+	targets []any
+}
+
+func newRowReader(rows *sql.Rows, d dialect) (*rowReader, error) {
 	columns, err := rows.ColumnTypes()
 	if err != nil {
 		return nil, err
 	}
-	n := len(columns)
-	names, forms, values, targets := make([]string, n), make([]form, n), make([]any, n), make([]any, n)
-	for i, column := range columns {
-		name, _ := json.Marshal(column.Name())
-		if slices.Contains(names, string(name)) {
-			return nil, fmt.Errorf("%w: two columns are named %s; rename one with AS", errUnusable, name)
+	r := &rowReader{rows: rows}
+	r.values, r.targets = scanTargets(len(columns))
+	for _, column := range columns {
+		quoted, _ := json.Marshal(column.Name())
+		if slices.Contains(r.names, column.Name()) {
+			return nil, fmt.Errorf("%w: two columns are named %s; rename one with AS", errUnusable, quoted)
 		}
-		names[i], forms[i], targets[i] = string(name), d.form(column.DatabaseTypeName()), &values[i]
+		r.names, r.quoted = append(r.names, column.Name()), append(r.quoted, quoted)
+		r.forms, r.padded = append(r.forms, d.form(column.DatabaseTypeName())), append(r.padded, isPadded(column.DatabaseTypeName()))
 	}
+	return r, nil
+}
 
-	var body []byte
-	for rows.Next() {
-		if body != nil && !many {
-			return nil, fmt.Errorf("%w: the query returned several rows; narrow it, or set rows: many", errUnusable)
-		}
-		if body != nil {
-			body = append(body, ',')
-		}
-		if err := rows.Scan(targets...); err != nil {
-			return nil, err
-		}
-		body = append(body, '{')
-		for i, value := range values {
-			value = exact(value, forms[i])
-			if text, ok := value.(string); ok && !utf8.ValidString(text) { // JSON would change it
-				return nil, fmt.Errorf("%w: column %s is not UTF-8; cast it to a binary type", errUnusable, names[i])
-			}
-			encoded, err := json.Marshal(value)
-			if err != nil {
-				return nil, fmt.Errorf("%w: column %s: %w", errUnusable, names[i], err)
-			}
-			if i > 0 {
-				body = append(body, ',')
-			}
-			body = fmt.Appendf(body, "%s:%s", names[i], encoded)
-		}
-		if body = append(body, '}'); len(body) > maxValueBytes {
-			return nil, fmt.Errorf("%w: its JSON is longer than %d bytes", errUnusable, maxValueBytes)
-		}
+// isPadded is true of PostgreSQL's char(n), whose trailing spaces are no part of its value.
+func isPadded(typeName string) bool { return typeName == "BPCHAR" }
+
+// scanTargets returns the arguments for Scan, and where it puts the driver's values.
+func scanTargets(columns int) (values, targets []any) {
+	values, targets = make([]any, columns), make([]any, columns)
+	for i := range values {
+		targets[i] = &values[i]
 	}
+	return values, targets
+}
+
+func (r *rowReader) scan() error { return r.rows.Scan(r.targets...) }
+
+// keyPart returns a column as a client would spell it in a key.
+func (r *rowReader) keyPart(column int) string {
+	text := shown(r.values[column], r.forms[column])
+	if r.padded[column] {
+		return strings.TrimRight(text, " ")
+	}
+	return text
+}
+
+// shown returns a driver's value as an answer shows it, without quotes. NULL is empty.
+func shown(value any, f form) string {
+	value = exact(value, f)
+	if text, ok := value.(string); ok {
+		return text
+	}
+	encoded, _ := json.Marshal(value) // what fails has no spelling
+	text, _ := textOfJSON(encoded)
+	return text
+}
+
+// A body gathers the rows of one answer: an object, or with many an array.
+type body struct {
+	many bool
+	rows int
+	text []byte
+}
+
+// add appends r's row, without the columns that leftOut marks. That may be nil.
+func (b *body) add(r *rowReader, leftOut []bool) error {
+	if b.rows++; b.rows > 1 {
+		if !b.many {
+			return fmt.Errorf("%w: the query returned several rows; narrow it, or set rows: many", errUnusable)
+		}
+		b.text = append(b.text, ',')
+	}
+	b.text = append(b.text, '{')
+	separator := ""
+	for i, value := range r.values {
+		if leftOut != nil && leftOut[i] {
+			continue
+		}
+		value = exact(value, r.forms[i])
+		if text, ok := value.(string); ok && !utf8.ValidString(text) { // JSON would change it
+			return fmt.Errorf("%w: column %s is not UTF-8; cast it to a binary type", errUnusable, r.quoted[i])
+		}
+		encoded, err := json.Marshal(value)
+		if err != nil {
+			return fmt.Errorf("%w: column %s: %w", errUnusable, r.quoted[i], err)
+		}
+		b.text, separator = fmt.Appendf(b.text, "%s%s:%s", separator, r.quoted[i], encoded), ","
+	}
+	if b.text = append(b.text, '}'); len(b.text) > maxValueBytes {
+		return fmt.Errorf("%w: its JSON is longer than %d bytes", errUnusable, maxValueBytes)
+	}
+	return nil
+}
+
+func (b *body) value() (value, error) {
 	switch {
-	case rows.Err() != nil:
-		return nil, rows.Err()
-	case body == nil:
-		return nil, levee.ErrNotFound
-	case many:
-		return slices.Concat([]byte("["), body, []byte("]\n")), nil
+	case b.rows == 0:
+		return value{}, levee.ErrNotFound
+	case b.many:
+		return newValue(slices.Concat([]byte("["), b.text, []byte("]\n"))), nil
 	}
-	return slices.Concat(body, []byte("\n")), nil
+	return newValue(slices.Concat(b.text, []byte("\n"))), nil
 }
 
 // exact returns what encoding/json writes without losing any of a driver's value.

@@ -2,17 +2,19 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
+	"errors"
 	"iter"
 	"log/slog"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/internal/errs"
 )
 
 // A gateway is a config at work.
@@ -23,24 +25,34 @@ type gateway struct {
 	caches    map[string]*cache
 	monitors  monitors
 
+	running context.Context // ends when the gateway closes
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 }
 
 type cache struct {
-	*levee.Cache[string, []byte]
+	*levee.Cache[string, value]
 	config     *cacheConfig
 	logFailure rate.Sometimes
+	// largestValue is the size of the largest that recent batches have met.
+	largestValue atomic.Int64
 }
 
-// open returns a gateway whose queries all prepare, or every mistake that it finds.
-func open(ctx context.Context, cfg *config, log *slog.Logger) (*gateway, error) {
-	background, stop := context.WithCancel(context.Background())
-	g := &gateway{log: log, databases: map[string]*database{}, caches: map[string]*cache{}, stop: stop}
+// prepare returns a gateway whose queries all prepare, or every mistake that it finds.
+// addCache is then called for each cache.
+func prepare(ctx context.Context, cfg *config, log *slog.Logger, addCache func(*gateway, loader)) (*gateway, error) {
+	g := &gateway{log: log, databases: map[string]*database{}, caches: map[string]*cache{}}
+	g.running, g.stop = context.WithCancel(context.Background())
+	var loaders []loader
 	for _, step := range []func(){
 		func() { g.openStore(cfg) },
 		func() { g.openDatabases(cfg) },
-		func() { g.openCaches(ctx, background, cfg) },
+		func() { loaders = g.checkQueries(ctx, cfg) },
+		func() {
+			for _, l := range loaders {
+				addCache(g, l)
+			}
+		},
 	} {
 		if len(cfg.src.mistakes) == 0 {
 			step()
@@ -48,11 +60,20 @@ func open(ctx context.Context, cfg *config, log *slog.Logger) (*gateway, error) 
 	}
 	if err := cfg.src.err(); err != nil {
 		g.close()
+		return nil, cmp.Or(ctx.Err(), err) // a check that was cut short has found no mistake
+	}
+	return g, nil
+}
+
+// open returns a gateway that is ready for requests.
+func open(ctx context.Context, cfg *config, log *slog.Logger) (*gateway, error) {
+	g, err := prepare(ctx, cfg, log, (*gateway).openCache)
+	if err != nil {
 		return nil, err
 	}
 	g.monitors = g.newMonitors(cfg)
 	for _, c := range g.caches {
-		g.workers.Go(func() { g.warm(background, c) })
+		g.workers.Go(func() { g.warm(g.running, c) })
 	}
 	return g, nil
 }
@@ -65,7 +86,7 @@ func (g *gateway) openStore(cfg *config) {
 	var err error
 	if g.store, err = levee.OpenStore(cfg.redisURL, cfg.store); err != nil {
 		path := "redis"
-		if !libraryField.MatchString(err.Error()) {
+		if _, ok := errors.AsType[*errs.Setting](err); !ok {
 			path = "redis.url"
 		}
 		cfg.src.reportLibrary(path, err)
@@ -81,45 +102,60 @@ func (g *gateway) openDatabases(cfg *config) {
 	}
 }
 
-func (g *gateway) openCaches(ctx, background context.Context, cfg *config) {
-	// All checks come first, so that they do not queue behind a filter's scan.
-	parameters := make([]int, len(cfg.caches))
-	for i, k := range cfg.caches {
-		parameters[i] = g.databases[k.origin].checkQueries(ctx, k, cfg.src)
+// checkQueries returns a loader for each cache. All checks come before any cache is opened,
+// so that they do not queue behind a filter's scan.
+func (g *gateway) checkQueries(ctx context.Context, cfg *config) (loaders []loader) {
+	for _, k := range cfg.caches {
+		d := g.databases[k.origin]
+		l := loader{cacheConfig: k, db: d, running: g.running}
+		l.shape, l.keysShape = check{k, ctx, d}.all()
+		if !k.key.declared && l.shape.parameters > 1 {
+			g.log.Warn("levee: the one key is bound to each parameter of the query; if they are its parts, name them in key",
+				"cache", k.Name, "parameters", l.shape.parameters)
+		}
+		loaders = append(loaders, l)
 	}
-	if len(cfg.src.mistakes) > 0 {
+	return loaders
+}
+
+// libraryConfig returns the cache's settings, with all that the gateway adds to them.
+func (g *gateway) libraryConfig(l loader) levee.Config[string, value] {
+	cfg := l.Config
+	cfg.Store, cfg.Origin, cfg.Logger = g.store, l.db.origin, g.log
+	cfg.ValidKey, cfg.Load, cfg.Codec = l.key.valid, l.load, bodyCodec{}
+	if l.batch != nil {
+		cfg.LoadMany, cfg.MaxBatch = l.loadMany, maxBatch
+	}
+	if l.tags != nil {
+		cfg.Tags = l.tagsOf
+	}
+	if cfg.Filter != nil {
+		cfg.Filter.Keys = l.keys
+	}
+	return cfg
+}
+
+func (g *gateway) openCache(l loader) {
+	c, err := levee.New(g.libraryConfig(l))
+	if err != nil {
+		l.src.reportLibrary(l.path, err)
 		return
 	}
-	for i, k := range cfg.caches {
-		d := g.databases[k.origin]
-		k.Store, k.Origin, k.Logger, k.ValidKey = g.store, d.origin, g.log, k.validKey
-		k.Load = func(ctx context.Context, key string) ([]byte, error) {
-			var body []byte
-			err := d.query(ctx, background, k.query, slices.Repeat([]any{key}, parameters[i]), func(rows *sql.Rows) (err error) {
-				body, err = encodeRows(rows, d.dialect, k.manyRows)
-				return err
-			})
-			return body, cfg.src.hide(err)
-		}
-		if k.Filter != nil {
-			// A server goes on with a statement whose context has ended. So a scan that
-			// the library gives up keeps its permit to its end, unless the gateway closes.
-			k.Filter.Keys = func(context.Context) iter.Seq2[string, error] {
-				return func(yield func(string, error) bool) {
-					wanted := true
-					err := d.scanKeys(background, k.keysQuery, func(key string) { wanted = wanted && yield(key, nil) })
-					if err != nil && wanted {
-						yield("", cfg.src.hide(err))
-					}
-				}
-			}
-		}
-		c, err := levee.New(k.Config)
-		if err != nil {
-			cfg.src.reportLibrary(k.path, err)
-			continue
-		}
-		g.caches[k.Name] = &cache{Cache: c, config: k, logFailure: rate.Sometimes{Interval: 10 * time.Second}}
+	g.caches[l.Name] = &cache{Cache: c, config: l.cacheConfig, logFailure: rate.Sometimes{Interval: 10 * time.Second}}
+}
+
+// tryCache has the library judge a cache's settings. The cache is not on the Store, and its
+// filter scans nothing, so a running fleet does not notice it.
+func (g *gateway) tryCache(l loader) {
+	cfg := g.libraryConfig(l)
+	if cfg.Store = nil; cfg.Filter != nil {
+		cfg.Filter.Keys = func(context.Context) iter.Seq2[string, error] { return func(func(string, error) bool) {} }
+	}
+	cfg.Origin, cfg.Logger = nil, slog.New(slog.DiscardHandler)
+	if c, err := levee.New(cfg); err != nil {
+		l.src.reportLibrary(l.path, err)
+	} else {
+		_ = c.Close() // it has no error to give
 	}
 }
 

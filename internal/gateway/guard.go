@@ -12,15 +12,24 @@ import (
 // A guard reports whether a request may go on, and answers it if not.
 type guard func(http.ResponseWriter, *http.Request) bool
 
-func newGuard(token string) guard {
-	if token == "" {
+// tokens are empty unless they are set. There is no read token without a full one.
+type tokens struct{ full, read string }
+
+func newGuard(t tokens) guard {
+	if t.full == "" {
 		return admitLoopbackHost
 	}
-	want := sha256.Sum256([]byte(token)) // digests, so that the time does not tell the length
+	// These are digests, so that the time does not tell the length.
+	full, read := sha256.Sum256([]byte(t.full)), sha256.Sum256([]byte(t.read))
 	return func(w http.ResponseWriter, r *http.Request) bool {
-		got := sha256.Sum256([]byte(offeredToken(r)))
-		if subtle.ConstantTimeCompare(got[:], want[:]) == 1 {
+		switch got := sha256.Sum256([]byte(offeredToken(r))); {
+		case subtle.ConstantTimeCompare(got[:], full[:]) == 1:
 			return true
+		case t.read != "" && subtle.ConstantTimeCompare(got[:], read[:]) == 1:
+			if !reads(r) {
+				readOnly.write(w)
+			}
+			return reads(r)
 		}
 		w.Header()["Www-Authenticate"] = []string{`Basic realm="levee", charset="UTF-8"`, `Bearer realm="levee"`}
 		unauthorized.write(w)

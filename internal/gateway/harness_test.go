@@ -70,7 +70,7 @@ func start(t testing.TB, yaml string, vars env) site {
 	t.Helper()
 	g, err := tryOpen(t, yaml, vars)
 	must(t, err)
-	return site{g, g.handler("")}
+	return site{g, g.handler(tokens{})}
 }
 
 // do takes a request such as "GET /v1/user/1".
@@ -84,13 +84,17 @@ func (s site) do(request string, edits ...func(*http.Request)) *httptest.Respons
 	return w
 }
 
-func (s site) expect(t testing.TB, request string, status int, inBody string) http.Header {
+func (s site) expect(t testing.TB, request string, status int, inBody string, edits ...func(*http.Request)) http.Header {
 	t.Helper()
-	w := s.do(request)
+	w := s.do(request, edits...)
 	if w.Code != status || !strings.Contains(w.Body.String(), inBody) {
 		t.Errorf("%.80s: got %d %s, want %d with %s", request, w.Code, w.Body, status, inBody)
 	}
 	return w.Header()
+}
+
+func header(name, value string) func(*http.Request) {
+	return func(r *http.Request) { r.Header.Set(name, value) }
 }
 
 func execute(t testing.TB, db *sql.DB, statements ...string) {

@@ -19,19 +19,26 @@ type refusal struct {
 
 var (
 	invalidKey    = refusal{http.StatusBadRequest, "invalid_key", "the key does not have the form of this cache's keys"}
+	invalidTag    = refusal{http.StatusBadRequest, "invalid_tag", "a tag has 1 to 256 bytes"}
 	unauthorized  = refusal{http.StatusUnauthorized, "unauthorized", "send the token as a Bearer token, or as the password of Basic authentication"}
 	forbiddenHost = refusal{http.StatusForbidden, "forbidden_host", "without a token, the host must be localhost or a loopback address"}
+	readOnly      = refusal{http.StatusForbidden, "read_only", "this token cannot invalidate"}
 	notFound      = refusal{http.StatusNotFound, "not_found", "the key has no value"}
 	unknownCache  = refusal{http.StatusNotFound, "unknown_cache", "no cache has this name"}
-	wrongMethod   = refusal{http.StatusMethodNotAllowed, "method_not_allowed", "use GET, HEAD or DELETE"}
 	originFailed  = refusal{http.StatusBadGateway, "origin_failed", "the query failed; the gateway's log has the cause"}
 	overloaded    = refusal{http.StatusServiceUnavailable, "overloaded", "the read was shed to protect the database"}
 	shuttingDown  = refusal{http.StatusServiceUnavailable, "shutting_down", "the gateway is stopping"}
+	notCached     = refusal{http.StatusGatewayTimeout, "not_cached", "the value is not cached, and the request has only-if-cached"}
 	originTimeout = refusal{http.StatusGatewayTimeout, "origin_timeout", "the query took too long"}
 )
 
 func badRequest(message string) refusal {
 	return refusal{http.StatusBadRequest, "bad_request", message}
+}
+
+func refuseMethod(w http.ResponseWriter, allowed string) {
+	w.Header().Set("Allow", allowed)
+	refusal{http.StatusMethodNotAllowed, "method_not_allowed", "this path takes only " + allowed}.write(w)
 }
 
 func (f refusal) write(w http.ResponseWriter) {
@@ -54,6 +61,8 @@ func (g *gateway) refusalFor(r *http.Request, c *cache, err error) refusal {
 		return invalidKey
 	case errors.Is(err, levee.ErrOverloaded):
 		return overloaded
+	case errors.Is(err, levee.ErrNotCached):
+		return notCached
 	case errors.Is(err, levee.ErrClosed):
 		return shuttingDown
 	}

@@ -1,32 +1,31 @@
 package gateway
 
 import (
-	"encoding/json"
+	_ "embed" // for the description
 	"errors"
-	"fmt"
 	"io"
-	"maps"
 	"net/http"
-	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/levee/levee"
 )
 
-// maxBatch is the most keys in one request.
-const maxBatch = 100
+//go:embed openapi.yaml
+var openAPI []byte
 
-// handler serves every route. An empty token admits whoever uses a loopback name.
-func (g *gateway) handler(token string) http.Handler {
+// handler serves every route. Without tokens it admits whoever uses a loopback name.
+func (g *gateway) handler(t tokens) http.Handler {
 	others := http.NewServeMux()
 	others.Handle("GET /metrics", g.monitors.metrics)
 	others.Handle("GET /dashboard/", g.monitors.dashboard)
+	others.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/yaml")
+		_, _ = w.Write(openAPI)
+	})
 	others.Handle("GET /{$}", http.RedirectHandler("dashboard/", http.StatusFound))
-	admit := newGuard(token)
+	admit := newGuard(t)
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// ServeMux would clean the path, and so redirect a DELETE of the key "." to the
@@ -43,30 +42,34 @@ func (g *gateway) handler(token string) http.Handler {
 	})
 }
 
+// tagsName stands where a cache's name would. No cache can have it.
+const tagsName = "_tags"
+
 func (g *gateway) serveAPI(w http.ResponseWriter, r *http.Request, path string) {
-	name, key, hasKey := strings.Cut(path, "/")
-	c := g.caches[name]
-	reads := r.Method == http.MethodGet || r.Method == http.MethodHead
-	switch {
+	name, rest, hasRest := strings.Cut(path, "/")
+	switch c := g.caches[name]; {
+	case name == tagsName && r.Method == http.MethodDelete:
+		g.deleteTags(w, r, rest, hasRest)
+	case name == tagsName:
+		refuseMethod(w, "DELETE")
 	case c == nil:
 		unknownCache.write(w)
-	case reads && hasKey:
-		g.read(w, r, c, key)
-	case reads:
-		g.readBatch(w, r, c)
-	case r.Method != http.MethodDelete:
-		w.Header().Set("Allow", "GET, HEAD, DELETE")
-		wrongMethod.write(w)
-	case r.URL.RawQuery != "" || r.URL.ForceQuery:
-		badRequest("DELETE takes no query; put one key in the path, or none to clear the cache").write(w)
-	case !hasKey:
-		g.answerWrite(w, r, c, c.InvalidateAll(r.Context()))
-	case !c.config.validKey(key):
-		invalidKey.write(w)
+	case r.Method == http.MethodDelete:
+		g.deleteInCache(w, r, c, rest, hasRest)
+	case !reads(r):
+		refuseMethod(w, "GET, HEAD, DELETE")
 	default:
-		g.answerWrite(w, r, c, c.Invalidate(r.Context(), key))
+		if how, err := c.readingFor(r); err != nil {
+			badRequest(err.Error()).write(w)
+		} else if hasRest {
+			g.read(w, r, c, how, c.config.key.inPath(r.URL, rest))
+		} else {
+			g.readBatch(w, r, c, how)
+		}
 	}
 }
+
+func reads(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
 
 // Header values are shared between answers, so that a hit allocates none.
 var (
@@ -85,8 +88,11 @@ func beginJSON(w http.ResponseWriter) http.Header {
 	return h
 }
 
-func (g *gateway) read(w http.ResponseWriter, r *http.Request, c *cache, key string) {
-	result, err := c.Lookup(r.Context(), key)
+func (g *gateway) read(w http.ResponseWriter, r *http.Request, c *cache, how reading, key string) {
+	result, err := how.Lookup(how.ctx, key)
+	if c.config.emptyOK && errors.Is(err, levee.ErrNotFound) {
+		result.Value, err = emptyList, nil
+	}
 	h := beginJSON(w)
 	if err == nil || errors.Is(err, levee.ErrNotFound) {
 		h["Age"] = []string{strconv.FormatInt(int64(result.Age/time.Second), 10)}
@@ -94,13 +100,13 @@ func (g *gateway) read(w http.ResponseWriter, r *http.Request, c *cache, key str
 	}
 	if err != nil {
 		g.refusalFor(r, c, err).write(w)
-		return
+	} else if !notModified(w, r, result.Value.etag) {
+		_, _ = w.Write(result.Value.body) // an error means that the client has gone
 	}
-	_, _ = w.Write(result.Value) // an error means that the client has gone
 }
 
 // cacheStatus follows RFC 9211. It leaves out the key, which is the user's text.
-func cacheStatus(result levee.Result[[]byte]) []string {
+func cacheStatus(result levee.Result[value]) []string {
 	switch {
 	case result.Stale:
 		return hitStale
@@ -110,62 +116,4 @@ func cacheStatus(result levee.Result[[]byte]) []string {
 		return hitRedis
 	}
 	return missed
-}
-
-// A batch has each key that was asked for in exactly one of its fields.
-type batch struct {
-	Values   map[string]json.RawMessage `json:"values"`
-	NotFound []string                   `json:"not_found"`
-	Failed   map[string]refusal         `json:"failed"`
-}
-
-func (g *gateway) readBatch(w http.ResponseWriter, r *http.Request, c *cache) {
-	query, err := url.ParseQuery(r.URL.RawQuery)
-	keys := query["key"]
-	if err != nil || len(query) != 1 || len(keys) == 0 || len(keys) > maxBatch || !utf8.ValidString(strings.Join(keys, " ")) {
-		badRequest(fmt.Sprintf("give 1 to %d keys in percent-encoded UTF-8, as ?key=a&key=b", maxBatch)).write(w)
-		return
-	}
-	slices.Sort(keys)
-	keys = slices.Compact(keys)
-
-	values, err := c.GetMany(r.Context(), keys)
-	var failed map[string]error
-	if partial, ok := errors.AsType[*levee.BatchError[string]](err); ok {
-		failed = partial.Failed
-	} else if err != nil {
-		g.refusalFor(r, c, err).write(w)
-		return
-	}
-
-	answer := batch{Values: map[string]json.RawMessage{}, NotFound: []string{}, Failed: map[string]refusal{}}
-	for _, key := range keys {
-		switch {
-		case values[key] != nil:
-			answer.Values[key] = values[key]
-		case failed[key] != nil:
-			answer.Failed[key] = g.refusalFor(r, c, failed[key])
-		case !c.config.validKey(key):
-			answer.Failed[key] = invalidKey
-		default:
-			answer.NotFound = append(answer.NotFound, key)
-		}
-	}
-	if len(failed) > 0 && len(answer.Failed) == len(keys) { // so that what watches statuses sees an outage
-		answer.Failed[slices.Min(slices.Collect(maps.Keys(failed)))].write(w)
-		return
-	}
-	beginJSON(w)
-	_ = json.NewEncoder(w).Encode(answer)
-}
-
-func (g *gateway) answerWrite(w http.ResponseWriter, r *http.Request, c *cache, err error) {
-	switch {
-	case err == nil:
-		w.WriteHeader(http.StatusNoContent)
-	case errors.Is(err, levee.ErrDeferred):
-		w.WriteHeader(http.StatusAccepted)
-	default:
-		g.refusalFor(r, c, err).write(w)
-	}
 }

@@ -32,7 +32,13 @@ func TestReadsAreCachedUntilInvalidated(t *testing.T) {
 	s.expect(t, "GET /v1/user/u1", 200, "New")
 	// None of these may be taken for the request that clears the cache.
 	s.expect(t, "DELETE /v1/user/", 400, "invalid_key")
-	s.expect(t, "DELETE /v1/user?key=u1", 400, "bad_request")
+	for _, rest := range []string{"?", "?keys=u1", "?key=u2&kye=u1", "?key=%", "/u2?key=u1", "?" + strings.Repeat("key=u2&", maxInvalidations+1)} {
+		s.expect(t, "DELETE /v1/user"+rest, 400, "bad_request")
+	}
+	s.expect(t, "DELETE /v1/user?key=", 400, "invalid_key")
+	s.expect(t, "DELETE /v1/user?key=u1&tag=t", 204, "")
+	s.expect(t, "DELETE /v1/_tags", 400, "bad_request")
+	expectHeader(t, s.expect(t, "GET /v1/_tags/t", 405, ""), "Allow", "DELETE")
 	s.expect(t, "DELETE /v1/user/.", 204, "")
 	s.expect(t, "GET /v1/user/u2", 200, "Bo")
 	s.expect(t, "DELETE /v1/user", 204, "")
@@ -140,7 +146,8 @@ func TestTheDashboardShowsNoVariablesValue(t *testing.T) {
 func TestAFilterQueryWithTwoColumnsIsNamed(t *testing.T) {
 	_, vars := users(t)
 	s := start(t, usersConfig+"    filter:\n      query: SELECT * FROM users", vars)
-	if err := s.databases["db"].scanKeys(t.Context(), s.caches["user"].config.keysQuery, nil); err == nil || !strings.Contains(err.Error(), "has 2 columns") {
+	l := loader{cacheConfig: s.caches["user"].config, db: s.databases["db"], running: t.Context()}
+	if err := l.scanKeys(nil); err == nil || !strings.Contains(err.Error(), "has 2 columns") {
 		t.Error(err)
 	}
 }
@@ -170,7 +177,7 @@ func TestShedReadsGetAStaleCopyOrRetryAfter(t *testing.T) {
 func TestTokenGuardsAllButHealth(t *testing.T) {
 	_, vars := users(t)
 	s := start(t, usersConfig, vars)
-	s.Handler = s.handler("s3:cret")
+	s.Handler = s.handler(tokens{full: "s3:cret"})
 	s.expect(t, "GET /healthz", 200, "ok")
 	for _, request := range []string{"GET /v1/user/u1", "DELETE /v1/user", "GET /metrics", "GET /dashboard/"} {
 		if h := s.expect(t, request, 401, "unauthorized"); !strings.HasPrefix(h.Get("WWW-Authenticate"), "Basic ") {

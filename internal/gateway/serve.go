@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -45,20 +46,63 @@ func Serve(ctx context.Context, file string, opts Options) error {
 	return serve(ctx, cfg, opts, func(context.Context, *gateway) {})
 }
 
+// Check finds every mistake that would keep Serve from starting, but for an address that is
+// taken. It takes no request and loads no key.
+func Check(ctx context.Context, file string, opts Options) error {
+	cfg, err := readConfig(file)
+	if err != nil {
+		return err
+	}
+	if _, err := cfg.resolveAccess(opts.Log); err != nil {
+		return err
+	}
+	if _, err := addressOf(opts.Listen, cfg.tokens.full); err != nil {
+		return err
+	}
+	g, err := prepare(ctx, cfg, opts.Log, (*gateway).tryCache)
+	if err == nil {
+		g.close()
+	}
+	return err
+}
+
+// resolveAccess settles the tokens, and reads the certificate if there is one. It returns all
+// the mistakes so far.
+func (c *config) resolveAccess(log *slog.Logger) (secure *tls.Config, _ error) {
+	if err := c.src.err(); err != nil {
+		return nil, err
+	}
+	c.tokens.full = cmp.Or(c.tokens.full, strings.TrimSpace(os.Getenv(TokenVariable)))
+	switch t := c.tokens; {
+	case t.read == "":
+	case t.full == "":
+		c.src.report("read_token", "needs token too, or %s, for those who invalidate", TokenVariable)
+	case t.read == t.full:
+		c.src.report("read_token", "is the same as token, so it could invalidate")
+	}
+	secure = c.serverTLS(log)
+	return secure, c.src.err()
+}
+
 // serve also runs beside, until its context ends.
 func serve(ctx context.Context, cfg *config, opts Options, beside func(context.Context, *gateway)) error {
-	if err := cfg.src.err(); err != nil {
-		return err
-	}
-	token := cmp.Or(cfg.token, strings.TrimSpace(os.Getenv(TokenVariable)))
-	listener, err := listen(opts.Listen, token)
+	secure, err := cfg.resolveAccess(opts.Log)
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
+	tcp, err := listen(opts.Listen, cfg.tokens.full)
+	if err != nil {
+		return err
+	}
+	defer tcp.Close()
+	var listener net.Listener = stallListener{tcp}
+	scheme := "http://"
+	if secure != nil {
+		listener, scheme = tls.NewListener(listener, secure), "https://"
+	}
 	g, err := open(ctx, cfg, opts.Log)
 	if err != nil {
-		return cmp.Or(ctx.Err(), err) // a check that was cut short has found no mistake
+		return err
 	}
 	defer g.close()
 	ctx, cancel := context.WithCancel(ctx)
@@ -66,7 +110,7 @@ func serve(ctx context.Context, cfg *config, opts Options, beside func(context.C
 	g.workers.Go(func() { beside(ctx, g) })
 
 	server := &http.Server{
-		Handler:           g.handler(token),
+		Handler:           g.handler(cfg.tokens),
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       headerTimeout, // no route takes a body, but net/http reads one to its end
 		IdleTimeout:       idleTimeout,
@@ -75,7 +119,7 @@ func serve(ctx context.Context, cfg *config, opts Options, beside func(context.C
 	defer server.Close()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
-	opts.Ready("http://" + listener.Addr().String())
+	opts.Ready(scheme + listener.Addr().String())
 	select {
 	case err := <-failed:
 		return err
@@ -91,8 +135,16 @@ func serve(ctx context.Context, cfg *config, opts Options, beside func(context.C
 	return nil
 }
 
-// listen judges the address that it binds, not the name that it was given.
-func listen(address, token string) (net.Listener, error) {
+func listen(address, token string) (*net.TCPListener, error) {
+	addr, err := addressOf(address, token)
+	if err != nil {
+		return nil, err
+	}
+	return net.ListenTCP("tcp", addr)
+}
+
+// addressOf judges the address that would be bound, not the name that it was given.
+func addressOf(address, token string) (*net.TCPAddr, error) {
 	if strings.ContainsAny(address, "@=/") { // the resolver would look up, and quote, pieces of a password
 		return nil, errors.New("--listen takes host:port, such as 127.0.0.1:8080, and not a URL")
 	}
@@ -104,5 +156,5 @@ func listen(address, token string) (net.Listener, error) {
 		return nil, fmt.Errorf("--listen %s is open to other machines, so it needs a token: set %s, or token in the config file",
 			address, TokenVariable)
 	}
-	return net.ListenTCP("tcp", addr)
+	return addr, nil
 }

@@ -192,17 +192,24 @@ func (s setting) trimmed(isURL bool) string {
 	return value
 }
 
-func list(to *[]string) reader {
+// items reads each item of a list.
+func items(read reader) reader {
 	return func(s setting) {
 		if s.node.Kind != yaml.SequenceNode {
 			s.report("must be a list, such as [a, b]")
 			return
 		}
 		for i, node := range s.node.Content {
-			item, _ := s.child(strconv.Itoa(i), node, node.Line).expand(false)
-			*to = append(*to, item)
+			read(s.child(strconv.Itoa(i), node, node.Line))
 		}
 	}
+}
+
+func list(to *[]string) reader {
+	return items(func(s setting) {
+		item, _ := s.expand(false)
+		*to = append(*to, item)
+	})
 }
 
 // errZero is there because the library takes zero for "the default", which nobody

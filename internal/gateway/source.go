@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/levee/levee/internal/errs"
 	"github.com/levee/levee/internal/secreturl"
 )
 
@@ -26,6 +26,7 @@ type source struct {
 	secrets   map[string]string // the ${VAR} that each substituted text came from
 	urls      []string          // of Redis and the databases, with their variables substituted
 	mistakes  []mistake
+	text      string // of the file
 }
 
 type mistake struct {
@@ -56,7 +57,12 @@ func (s *source) yamlError(err error) error {
 
 // document returns the file's one YAML document.
 func (s *source) document(data []byte) (*yaml.Node, error) {
-	decoder := yaml.NewDecoder(transform.NewReader(bytes.NewReader(data), unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(data))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", s.name, err)
+	}
+	s.text = text
+	decoder := yaml.NewDecoder(strings.NewReader(text))
 	var root *yaml.Node
 	for {
 		var doc yaml.Node
@@ -64,7 +70,7 @@ func (s *source) document(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return cmp.Or(root, &yaml.Node{Kind: yaml.MappingNode, Line: 1}), nil
 		case err != nil:
-			return nil, s.yamlError(err)
+			return nil, errors.Join(s.yamlError(err), s.firstLineWith(tabIndent), s.firstLineWith(oddSpace))
 		case isNull(doc.Content[0]):
 		case root != nil:
 			return nil, fmt.Errorf("%s:%d: a second YAML document; the file must hold one", s.name, doc.Line)
@@ -94,7 +100,6 @@ func (s *source) note(m mistake) {
 }
 
 var (
-	libraryField = regexp.MustCompile(`^levee: \w*Config\.([\w.]+) (.*)`)
 	wordBoundary = regexp.MustCompile(`([a-z])([A-Z])`)
 	libraryWords = strings.NewReplacer(
 		"positive, zero for the default, or Off", "a positive number or off",
@@ -104,13 +109,17 @@ var (
 // reportLibrary files what the library finds wrong with the settings under path,
 // so that its rules are not repeated here. Each key is its field's name in snake case.
 func (s *source) reportLibrary(path string, err error) {
-	for text := range strings.SplitSeq(err.Error(), "\n") {
-		field := path
-		if m := libraryField.FindStringSubmatch(text); m != nil {
-			field += "." + strings.ToLower(wordBoundary.ReplaceAllString(m[1], "${1}_$2"))
-			text = libraryWords.Replace(m[2])
+	each := []error{err}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		each = joined.Unwrap()
+	}
+	for _, err := range each {
+		if wrong, ok := errors.AsType[*errs.Setting](err); ok {
+			key := strings.ToLower(wordBoundary.ReplaceAllString(wrong.Field, "${1}_$2"))
+			s.report(path+"."+key, "%s", s.redact(libraryWords.Replace(wrong.Problem)))
+		} else {
+			s.report(path, "%s", s.redact(strings.TrimPrefix(err.Error(), "levee: ")))
 		}
-		s.report(field, "%s", s.redact(strings.TrimPrefix(text, "levee: ")))
 	}
 }
 
@@ -152,9 +161,12 @@ func (r redacted) Unwrap() error { return r.err }
 // err returns every mistake, one a line, in the order of the file.
 func (s *source) err() error {
 	slices.SortStableFunc(s.mistakes, func(a, b mistake) int { return a.line - b.line })
-	var errs []error
+	var all []error
 	for _, m := range s.mistakes {
-		errs = append(errs, fmt.Errorf("%s:%d: %s: %s", s.name, m.line, cmp.Or(m.path, "the file"), m.cause))
+		all = append(all, fmt.Errorf("%s:%d: %s: %s", s.name, m.line, cmp.Or(m.path, "the file"), m.cause))
 	}
-	return errors.Join(errs...)
+	if all == nil {
+		return nil
+	}
+	return errors.Join(append(all, s.firstLineWith(oddSpace))...)
 }

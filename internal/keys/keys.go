@@ -162,6 +162,22 @@ func (c *Codec[K]) appendPart(buf []byte, s string) []byte {
 	if c.isPlain {
 		return append(buf, s...)
 	}
+	return appendEscaped(buf, s)
+}
+
+// Join returns the text of a struct whose fields have the given texts.
+func Join(fields []string) string {
+	buf := make([]byte, 0, 128)
+	for i, field := range fields {
+		if i > 0 {
+			buf = append(buf, ':')
+		}
+		buf = appendEscaped(buf, field)
+	}
+	return string(buf)
+}
+
+func appendEscaped(buf []byte, s string) []byte {
 	for i := range len(s) {
 		if s[i] == ':' || s[i] == '\\' {
 			buf = append(buf, '\\')
@@ -190,7 +206,7 @@ func (c *Codec[K]) Decode(text string) (key K, err error) {
 	}
 	texts := []string{text}
 	if !c.isPlain {
-		texts = split(text)
+		texts = Split(text)
 	}
 	if len(texts) != len(c.parts) {
 		return key, fmt.Errorf("%d fields where %d are expected", len(texts), len(c.parts))
@@ -231,7 +247,8 @@ func (p part) set(v reflect.Value, text string) error {
 	}
 }
 
-func split(text string) (fields []string) {
+// Split returns the fields of a struct's text.
+func Split(text string) (fields []string) {
 	var field []byte
 	for i := 0; i < len(text); i++ {
 		switch {

@@ -24,7 +24,8 @@ const idLength = 16
 
 func (d digest) id() string { return fmt.Sprintf("%016x", uint64(d)) }
 
-func check(name string) error {
+// Check says what is wrong with a tag, if anything.
+func Check(name string) error {
 	const shown = 32
 	switch {
 	case name == "":
@@ -39,7 +40,7 @@ func check(name string) error {
 func IDs(names []string) (ids []string, invalid error) {
 	ids = make([]string, 0, len(names))
 	for _, name := range names {
-		if err := check(name); err == nil {
+		if err := Check(name); err == nil {
 			ids = append(ids, digestOf(name).id())
 		} else if invalid == nil {
 			invalid = err

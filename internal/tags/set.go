@@ -62,7 +62,7 @@ func (t *Table) Loaded(start Start, own []string, read Inherited) *Set {
 		refusal = errTooMany
 	}
 	for i := 0; i < len(own) && refusal == nil; i++ {
-		refusal = check(own[i])
+		refusal = Check(own[i])
 	}
 	if refusal != nil {
 		names = nil // any tag then outdates it, which only its load's own callers will ask
