@@ -66,6 +66,14 @@ func Postgres(t testing.TB) *scratch.Database {
 	})
 }
 
+// PgBouncer starts PgBouncer in front of postgres. mode is "session" or "transaction".
+func PgBouncer(t testing.TB, postgres *scratch.Database, mode string) *scratch.Database {
+	t.Helper()
+	return start(t, func(ctx context.Context) (*scratch.Database, error) {
+		return scratch.StartPgBouncer(ctx, postgres, mode, MaxConnections)
+	})
+}
+
 // ZooKeeperServer is a single ZooKeeper server.
 type ZooKeeperServer struct {
 	*scratch.ZooKeeper
