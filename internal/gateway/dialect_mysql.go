@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
@@ -23,12 +24,11 @@ func newMySQL(rawURL string) (dialect, error) {
 	if err != nil {
 		return nil, errURL
 	}
-	params := u.Query()
-	utc := !params.Has("time_zone")
-	if utc {
-		params.Set("time_zone", "'+00:00'")
+	params, utc, err := mysqlParameters(u.RawQuery)
+	if err != nil {
+		return nil, err
 	}
-	config, err := mysql.ParseDSN("tcp(" + u.Host + ")/?" + params.Encode())
+	config, err := mysql.ParseDSN("tcp(" + u.Host + ")/?" + params)
 	if err != nil {
 		return nil, errURL
 	}
@@ -44,17 +44,51 @@ func newMySQL(rawURL string) (dialect, error) {
 	return mysqlDialect{config, utc}, nil
 }
 
+var (
+	// dsnEscaper escapes only what the driver would misread. It decodes no name, and only
+	// some values, so it would take the rest of a URL's escapes literally.
+	dsnEscaper = strings.NewReplacer("%", "%25", "&", "%26", "+", "%2B", "/", "%2F")
+	// timeZoneName matches each way to name the session's time zone.
+	timeZoneName = regexp.MustCompile(`(?i)^(@@(session\.|local\.)?)?time_zone$`)
+)
+
+// mysqlParameters rewrites a URL's query for the driver, and sets the time zone to UTC unless
+// the query sets it. It keeps the order, in which the server sets variables that affect each other.
+func mysqlParameters(query string) (params string, utc bool, err error) {
+	var pairs []string
+	utc = true
+	for pair := range strings.SplitSeq(query, "&") {
+		if pair == "" {
+			continue
+		}
+		name, value, _ := strings.Cut(pair, "=")
+		name, nameErr := url.QueryUnescape(name)
+		value, valueErr := url.QueryUnescape(value)
+		if nameErr != nil || valueErr != nil || name == "strict" { // the driver panics at strict
+			return "", false, errURL
+		}
+		utc = utc && !timeZoneName.MatchString(name)
+		pairs = append(pairs, dsnEscaper.Replace(name)+"="+dsnEscaper.Replace(value))
+	}
+	if utc {
+		pairs = append(pairs, "time_zone="+dsnEscaper.Replace("'+00:00'"))
+	}
+	return strings.Join(pairs, "&"), utc, nil
+}
+
 func (d mysqlDialect) open(timeout time.Duration) (*sql.DB, error) {
 	connector, err := mysql.NewConnector(d.config)
 	if err != nil {
 		return nil, errURL
 	}
-	setUp := []string{"SET SESSION TRANSACTION READ ONLY"}
+	// Without autocommit an idle connection would keep its snapshot, and locks that hold up ALTER TABLE.
+	set := "SET autocommit = 1"
 	if timeout > 0 {
 		// MariaDB runs only the first of these comments, and MySQL only the second.
-		setUp = append(setUp, fmt.Sprintf("SET /*M!100101 max_statement_time = %.3f */ /*!50708 max_execution_time = %d */",
-			timeout.Seconds(), timeout.Milliseconds()))
+		set += fmt.Sprintf(" /*M!100101 , max_statement_time = %.3f */ /*!50708 , max_execution_time = %d */",
+			timeout.Seconds(), timeout.Milliseconds())
 	}
+	setUp := []string{"SET SESSION TRANSACTION READ ONLY", set}
 	return sql.OpenDB(sessionConnector{connector, setUp}), nil
 }
 
@@ -77,8 +111,16 @@ func (c sessionConnector) Connect(ctx context.Context) (driver.Conn, error) {
 	return conn, nil
 }
 
-func (mysqlDialect) parameters(ctx context.Context, conn *sql.Conn, query string) (int, error) {
-	return preparedParameters(ctx, conn, query)
+func (mysqlDialect) parameters(ctx context.Context, conn *sql.Conn, query string) (n int, err error) {
+	err = conn.Raw(func(raw any) error {
+		stmt, err := raw.(driver.ConnPrepareContext).PrepareContext(ctx, query)
+		if err != nil {
+			return err
+		}
+		n = stmt.NumInput()
+		return stmt.Close()
+	})
+	return n, err
 }
 
 func (mysqlDialect) placeholder() string { return "?" }
@@ -107,11 +149,33 @@ func (mysqlDialect) explain(err error) error {
 		switch {
 		case e.Number == 1969, e.Number == 3024: // the statement timeouts of MariaDB and MySQL
 			return fmt.Errorf("%w: %w", context.DeadlineExceeded, err)
-		case e.Number == 1267, e.Number == 1270, e.Number == 1271, e.Number == 3988, // the column's character set cannot hold the key
-			e.Number == 1525,                                 // nor its type
-			e.Number == 1242, string(e.SQLState[:2]) == "22": // a subquery with several rows, or a data exception
+		case mysqlBlamesKey(e):
 			return fmt.Errorf("%w: %w", errUnusable, err)
 		}
 	}
 	return err
+}
+
+// mysqlBlamesKey reports whether a statement failed over its arguments or their rows. It goes
+// mostly by number, as the states 42000 and HY000 also stand for lost privileges and full disks.
+func mysqlBlamesKey(e *mysql.MySQLError) bool {
+	switch e.Number {
+	case 1267, 1270, 1271, 1300, 1366, 1977, 3854, 3988: // a character set cannot hold the key
+	case 1411, 1525, 1919: // nor can a type
+	case 1064: // a full-text search is malformed, as the query's own syntax was checked at start
+	case 128, 188, 191, 209: // a full-text search is too deep or too large
+	case 1139: // a regular expression is malformed
+	case 1059, 1210, 1298, 1649, 3048, 4024: // a function refuses an argument, such as LIKE's escape
+	case 1301, 1436, 3636: // a result is too long, or a recursion too deep
+	case 1172, 1242: // a subquery has several rows
+	case 1339, 1643, 1644: // a stored function has no CASE for its argument, or signals
+	case 1105: // any error without a number of its own, which proxies also give for an outage
+		return strings.Contains(e.Message, "XPATH")
+	default:
+		return string(e.SQLState[:2]) == "22" || // a data exception
+			3684 <= e.Number && e.Number <= 3700 || // MySQL's errors for regular expressions
+			3141 <= e.Number && e.Number <= 3158 || e.Number == 3165 || // and for JSON and its paths
+			e.Number > 3000 && strings.Contains(e.Message, "JSON") // later ones, which the two servers number differently
+	}
+	return true
 }

@@ -62,12 +62,13 @@ func (sqliteDialect) form(typeName string) form {
 
 // explain goes by the text of SQLITE_ERROR, which stands both for a function that
 // cannot take a row's value and for a table that has gone. A missing column may be
-// the key's doing: full-text search reads "t-shirt" as naming one.
+// the key's doing: full-text search reads "t-shirt" as naming one. Only the start of the text
+// counts, as the rest may quote the key.
 func (sqliteDialect) explain(err error) error {
 	if e, ok := errors.AsType[*sqlite.Error](err); ok {
 		switch code := e.Code() & 0xff; {
 		case code == codes.SQLITE_MISMATCH, code == codes.SQLITE_TOOBIG,
-			code == codes.SQLITE_ERROR && !strings.Contains(e.Error(), "no such table"):
+			code == codes.SQLITE_ERROR && !strings.HasPrefix(e.Error(), "SQL logic error: no such table"):
 			return fmt.Errorf("%w: %w", errUnusable, err)
 		}
 	}
