@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"strings"
@@ -14,8 +13,8 @@ import (
 
 // A dialect is one kind of database at one address.
 type dialect interface {
-	// open returns a pool of read-only sessions, in which the server stops a
-	// statement after timeout, unless that is zero. It makes no connection.
+	// open returns a pool whose queries are read-only, and are stopped by the server
+	// after timeout, unless that is zero. It makes no connection.
 	open(timeout time.Duration) (*sql.DB, error)
 	// parameters prepares a query without running it, and counts its parameters.
 	parameters(ctx context.Context, conn *sql.Conn, query string) (int, error)
@@ -56,17 +55,4 @@ func newDialect(url, dir string) (dialect, error) {
 		return nil, errURL
 	}
 	return newServer(url)
-}
-
-// preparedParameters is dialect.parameters for a driver that asks its server.
-func preparedParameters(ctx context.Context, conn *sql.Conn, query string) (n int, err error) {
-	err = conn.Raw(func(raw any) error {
-		stmt, err := raw.(driver.ConnPrepareContext).PrepareContext(ctx, query)
-		if err != nil {
-			return err
-		}
-		n = stmt.NumInput()
-		return stmt.Close()
-	})
-	return n, err
 }
