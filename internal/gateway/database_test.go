@@ -28,6 +28,12 @@ type server struct {
 	sleep       string // an expression that takes %s seconds
 	write       string // a query that writes
 	connections string // counts those of the limited account
+	statements  string // gives a label, and the number of prepared statements that are kept
+	changes     []schemaChange
+	searches    []string // makes what the queries of badKeys and outages read
+	badKeys     []badKey
+	outages     []outage
+	particular  func(t *testing.T, s server, db *scratch.Database, admin *sql.DB) // what only this server is tested for
 }
 
 var servers = map[string]server{
@@ -44,6 +50,9 @@ var servers = map[string]server{
 		sleep:       "SLEEP(%s)",
 		write:       "DELETE FROM kinds WHERE id = ?",
 		connections: "SELECT COUNT(*) FROM information_schema.processlist WHERE user = 'app'",
+		statements:  "SHOW GLOBAL STATUS LIKE 'Prepared_stmt_count'",
+		changes:     mysqlChanges, searches: mysqlSearches, badKeys: mysqlBadKeys, outages: mysqlOutages,
+		particular: testMySQL,
 	},
 	"PostgreSQL": {
 		start: testserver.Postgres, key: "$1",
@@ -57,6 +66,9 @@ var servers = map[string]server{
 		sleep:       "pg_sleep(%s)::text",
 		write:       "DELETE FROM kinds WHERE id = $1 RETURNING id",
 		connections: "SELECT COUNT(*) FROM pg_stat_activity WHERE usename = 'app'",
+		statements:  "SELECT 'kept', COUNT(*) FROM pg_prepared_statements",
+		changes:     postgresChanges, searches: postgresSearches, badKeys: postgresBadKeys, outages: postgresOutages,
+		particular: testPostgres,
 	},
 }
 
@@ -82,10 +94,14 @@ func TestRealServers(t *testing.T) {
 				"pools follow the fleet's permits":  s.testFleet,
 				"a scan gets room in a full pool":   s.testScanInFullPool,
 				"a query cannot write to its table": s.testReadOnly,
+				"reads outlast schema changes":      s.testSchemaChanges,
+				"statements do not pile up":         s.testNoStatementsKept,
+				"the breaker counts no key's fault": s.testBlame,
 			} {
 				eventually(t, "the account has no connection", func() bool { return s.connected(t, admin.DB) == 0 })
 				t.Run(name, func(t *testing.T) { test(t, admin.DB, env{"DB": db.URL()}) })
 			}
+			s.particular(t, s, db, admin.DB)
 		})
 	}
 }
