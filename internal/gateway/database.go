@@ -97,7 +97,7 @@ func (d *database) query(ctx, running context.Context, query string, args []any,
 		return d.dialect.explain(err)
 	}
 	defer rows.Close()
-	return d.dialect.explain(read(rows))
+	return d.dialect.explain(cmp.Or(read(rows), rows.Err()))
 }
 
 // statementContext returns the context under which a load's statement runs.
@@ -139,5 +139,5 @@ func (d *database) scan(ctx context.Context, query string, read func(*sql.Rows) 
 		return err
 	}
 	defer rows.Close()
-	return read(rows)
+	return cmp.Or(read(rows), rows.Err())
 }
