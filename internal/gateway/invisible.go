@@ -16,7 +16,7 @@ type lookalike func(line string) (cause string)
 var (
 	indentWithTab = regexp.MustCompile(`^ *\t[ \t]*[^#\s]`)
 	// This has every space but the plain one, and the characters without width, before any comment.
-	otherSpace = regexp.MustCompile(`^[^#]*?([^\P{Zs} ]|[\x{200B}-\x{200F}\x{2060}\x{FEFF}])`)
+	otherSpace = regexp.MustCompile(`^[^#]*?([^\P{Zs} ]|[\x{200B}\x{200E}\x{200F}\x{2060}\x{FEFF}])`)
 )
 
 func tabIndent(line string) string {

@@ -71,10 +71,7 @@ func (s server) testNoStatementsKept(t *testing.T, _ *sql.DB, vars env) {
 
 // oneRow runs a query as a cache with rows: one would.
 func (d *database) oneRow(t *testing.T, query string, args ...any) (string, error) {
-	var body []byte
-	err := d.query(t.Context(), t.Context(), query, args, func(rows *sql.Rows) (err error) {
-		body, err = encodeRows(rows, d.dialect, false)
-		return err
-	})
-	return strings.TrimSpace(string(body)), err
+	l := loader{cacheConfig: &cacheConfig{src: new(source), query: query, key: keyForm{declared: true}}, db: d, running: t.Context()}
+	v, err := l.loadWith(t.Context(), args)
+	return strings.TrimSpace(string(v.body)), err
 }
