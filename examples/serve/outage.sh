@@ -1,7 +1,8 @@
 #!/bin/sh
 # Runs two gateways under wrk, kills their Redis and starts it again, and asks
-# MariaDB how many connections it refused. Every server is the script's own, on
-# loopback, and ends with it. README.md lists the variables.
+# MariaDB how many connections it refused. It fails if there are any, or if a key that
+# exists was not served. Every server is the script's own, on loopback, and ends with
+# it. README.md lists the variables.
 set -eu
 cd "$(dirname "$0")"
 PATH=$PATH:/usr/sbin
@@ -83,7 +84,7 @@ done
 
 echo "Reading at 500 connections for $((3 * PHASE)) s"
 for url in $urls; do
-	wrk --threads 1 --connections 250 --duration $((3 * PHASE)) --timeout 20 --latency \
+	wrk --threads 250 --connections 250 --duration $((3 * PHASE)) --timeout 20 --latency \
 		--script traffic.lua "$url" >"$dir/wrk${url##*:}.log" &
 	load="$load $!"
 done
@@ -115,10 +116,19 @@ grep -h level= "$dir"/gateway?.log || true
 
 # A connection over the account's limit counts here, like any other failed attempt.
 refused=$(sql -Ne "SHOW GLOBAL STATUS LIKE 'Aborted_connects'" | cut -f2)
+# answers PATTERN adds up the lines of traffic.lua that match.
+answers() { awk "/^  Status / && $1"' { n += $NF } END { print n + 0 }' "$dir"/wrk*.log; }
+served=$(answers '/200 for existing/')
+unserved=$(answers '/for existing/ && !/Status 200/')
+# wrk does not say which keys these were for, so they may have been ones that exist.
+unanswered=$(awk '/Socket errors/ { n += $4 + $6 + $8 + $10 } END { print n + 0 }' "$dir"/wrk*.log)
 echo
+echo "Existing keys: $served answers of 200, and $unserved others"
+echo "Absent keys: $(answers '/404 for absent/') answers of 404, and $(answers '/503 for absent/') of 503"
+echo "Socket errors and timeouts: $unanswered"
 echo "Connections that MariaDB refused: $refused"
 sleep "$HOLD" &
 load=$!
 wait "$load" # unlike sleep, it gives way to a signal
 load=''
-[ "$refused" -eq 0 ]
+[ "$refused" -eq 0 ] && [ "$served" -gt 0 ] && [ "$unserved" -eq 0 ] && [ "$unanswered" -eq 0 ]
