@@ -208,6 +208,52 @@ func TestFloodOfAbsentKeysYieldsToRealOnesWhileTheFilterIsOutOfStep(t *testing.T
 	})
 }
 
+// outOfStep returns a cache whose filter knows the database's keys, but can refuse no other.
+// The scan that it waits for holds a permit, unless there is only one.
+func outOfStep(t *testing.T, d *database, permits int) *cache {
+	c := synced(t, newCache(t, d, nil, filtered(d), under(newOrigin(t, levee.OriginConfig{MaxLoads: permits}))))
+	scans := d.holdScans()
+	must(t, c.InvalidateAll(bg))
+	<-scans
+	return c
+}
+
+func TestUnknownKeysAreShedEarlyAndLeavePermitsToRealOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDatabase("real", "v")
+		c := outOfStep(t, d, 8)
+		d.takes(time.Second, nil)
+		began := time.Now()
+		flood := queueUp(c, numbered("absent", 50)...)
+		known := start(bg, c, "real")
+		for _, done := range flood[6:] {
+			wantErr(t, (<-done).err, levee.ErrOverloaded)
+		}
+		equal(t, "wait of those that were shed", time.Since(began), 100*time.Millisecond)
+		gets(t, known, "v")
+		equal(t, "time of the real key", time.Since(began), time.Second)
+		for _, done := range flood[:6] {
+			wantErr(t, (<-done).err, levee.ErrNotFound)
+		}
+	})
+}
+
+func TestKeyThatIsNewerThanTheFilterIsLoadedWhenThereIsRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDatabase("real", "v")
+		c := outOfStep(t, d, 1)
+		d.put("announced", "v")
+		d.put("unheard of", "v")
+		must(t, c.Invalidate(bg, "announced"))
+		d.takes(time.Second, nil)
+		all := queueUp(c, "real", "announced", "unheard of")
+		wantErr(t, (<-all[2]).err, levee.ErrOverloaded)
+		gets(t, all[0], "v")
+		gets(t, all[1], "v")
+		reads(t, c, "unheard of", "v")
+	})
+}
+
 func TestFloodOfAbsentKeysEvictsNoValue(t *testing.T) {
 	rows := numbered("k", 500)
 	d := databaseOf(rows)

@@ -45,7 +45,7 @@ type Claim struct {
 	since    clock.Instant // it has waited
 	topClass Class         // the highest that it has left; see Update
 	turnAt   clock.Instant // it last began to prepare
-	timer    *time.Timer   // sheds it at MaxWait
+	timer    *time.Timer   // sheds it when its time is up
 
 	// These are its place in the line of its phase, if that has one.
 	tenant string

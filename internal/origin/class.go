@@ -9,8 +9,8 @@ type Class uint8
 const (
 	Background      Class = iota // refreshes and warm-up
 	BatchBackground              // those that a Batch caller has set off, which share its limit
-	Batch                        // a caller that may take only some of the permits; see batchLimit
-	LowPriority                  // a caller whose key probably does not exist
+	Batch                        // a caller that may take only some of the permits; see capOf
+	LowPriority                  // a caller whose key probably does not exist; see capOf and briefWait
 	Caller
 	Critical
 	Classes = iota
@@ -19,13 +19,25 @@ const (
 // IsBackground reports whether no reader waits in the class. Its claims wait without a bound.
 func (c Class) IsBackground() bool { return c <= BatchBackground }
 
-// IsBatch reports whether the class is held to batchLimit.
+// IsBatch reports whether the class's loads are for a Batch caller.
 func (c Class) IsBatch() bool { return c == Batch || c == BatchBackground }
 
-// batchLimit is how many permits Batch loads may hold. They leave a quarter, rounded up, so
-// that another caller need not wait for one of them to end. A lone permit cannot be kept
+// isCapped reports whether the class is held to capOf.
+func (c Class) isCapped() bool { return c.IsBatch() || c == LowPriority }
+
+// underCap adds up the counts of the classes that share c's cap. LowPriority has a cap of its
+// own, or a long Batch job would keep out every key that is newer than the filter.
+func (c Class) underCap(counts *[Classes]int) int {
+	if c.IsBatch() {
+		return counts[Batch] + counts[BatchBackground]
+	}
+	return counts[c]
+}
+
+// capOf is how many permits the loads of a capped class may hold. They leave a quarter, rounded
+// up, so that another caller need not wait for one of them to end. A lone permit cannot be kept
 // back, or they would never run.
-func batchLimit(limit int) int {
+func capOf(limit int) int {
 	if limit <= 1 {
 		return limit
 	}

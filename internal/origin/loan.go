@@ -32,7 +32,7 @@ func (q *Queue) lendPermit() bool {
 			continue
 		}
 		loan := c.need.Loans[i]
-		c.permit, c.borrowed = &Permit{q: q, loan: loan, batch: c.need.Class.IsBatch()}, true
+		c.permit, c.borrowed = &Permit{q: q, loan: loan, class: c.need.Class}, true
 		loan.lender.borrower = c.permit
 		if c.phase == Waiting {
 			c.moveTo(Preparing)

@@ -18,7 +18,7 @@ type Permit struct {
 	borrower *Permit       // nil unless it is lent
 	onVacate chan struct{} // made when its lender waits for it
 
-	batch     bool // its load counts against batchLimit
+	class     Class
 	counted   bool
 	overdue   bool // see markOverdue
 	released  bool // its own load is over
@@ -33,7 +33,7 @@ type Permit struct {
 }
 
 func (q *Queue) newPermit(class Class) *Permit {
-	p := &Permit{q: q, batch: class.IsBatch()}
+	p := &Permit{q: q, class: class}
 	p.count()
 	q.lookahead.lastGrant = p.since
 	return p
@@ -45,17 +45,13 @@ func (p *Permit) count() {
 	q.out.add(p)
 	q.running++
 	q.peak = max(q.peak, q.running)
-	if p.batch {
-		q.runningBatch++
-	}
+	q.runningIn[p.class]++
 }
 
 func (p *Permit) uncount() {
 	q := p.q
 	q.out.remove(p)
-	if p.batch {
-		q.runningBatch--
-	}
+	q.runningIn[p.class]--
 	if q.running--; q.running == 0 && q.closed {
 		close(q.idle)
 	}

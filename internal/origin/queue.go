@@ -38,26 +38,27 @@ type Queue struct {
 	cfg  QueueConfig
 	rate *rate.Limiter // nil for no limit
 
-	mu           sync.Mutex
-	limit        int
-	running      int          // permits out; one that is lent on counts once
-	runningBatch int          // those of them that Batch loads hold
-	overdue      atomic.Int32 // permits whose loads still run after their contexts have ended
-	peak         int
-	waiting      lines        // for a turn
-	ready        lines        // for a permit
-	turns        [Classes]int // claims that are preparing or ready
-	aside        int          // claims that have stepped aside
-	borrowers    []*Claim     // the waiting and ready claims that have a loan
-	lookahead    lookahead
-	closed       bool
-	idle         chan struct{} // closed once the queue is closed and no permit is out
+	mu        sync.Mutex
+	limit     int
+	running   int          // permits out; one that is lent on counts once
+	runningIn [Classes]int // those of them that each class holds
+	overdue   atomic.Int32 // permits whose loads still run after their contexts have ended
+	peak      int
+	waiting   lines        // for a turn
+	ready     lines        // for a permit
+	turns     [Classes]int // claims that are preparing or ready
+	aside     int          // claims that have stepped aside
+	borrowers []*Claim     // the waiting and ready claims that have a loan
+	lookahead lookahead
+	closed    bool
+	idle      chan struct{} // closed once the queue is closed and no permit is out
 
 	// These serve the fleet; see share.go.
 	limitUntil  clock.Instant
 	seat        int
 	shiftIsNear bool
 	resumedAt   clock.Instant // when the limit last rose from zero
+	owedAt      clock.Instant // when the limit was last set while permits were due
 	out         permitList
 	peakDemand  int
 	slowLoad    time.Duration
@@ -106,19 +107,19 @@ func (q *Queue) grantPermit() bool {
 
 // hasRoom reports whether the class may hold one more permit, should one be free.
 func (q *Queue) hasRoom(class Class) bool {
-	if !class.IsBatch() {
+	if !class.isCapped() {
 		return true
 	}
 	q.expireLimit()
-	return q.runningBatch < batchLimit(q.limit)
+	return class.underCap(&q.runningIn) < capOf(q.limit)
 }
 
-// nextClass returns the highest class that waits for a turn. It passes over Batch while that
-// has all the turns that it may, so that others' refreshes can use the permits that it leaves.
+// nextClass returns the highest class that waits for a turn. It passes over a capped class
+// that has all the turns that it may, so that refreshes can use the permits that it leaves.
 func (q *Queue) nextClass() (_ Class, found bool) {
 	for class := Class(Classes); class > 0; {
 		class--
-		if q.waiting[class].len > 0 && (!class.IsBatch() || q.batchTurnFree()) {
+		if q.waiting[class].len > 0 && q.capAllowsTurn(class) {
 			return class, true
 		}
 	}
@@ -152,7 +153,7 @@ func (q *Queue) giveTurn() bool {
 
 func (q *Queue) turnFree(class Class) bool {
 	spare := q.spare(class)
-	return (spare > 0 || spare+q.lookahead.turns(q.turnLimit(), q.running) > 0) && (!class.IsBatch() || q.batchTurnFree())
+	return (spare > 0 || spare+q.lookahead.turns(q.turnLimit(), q.running) > 0) && q.capAllowsTurn(class)
 }
 
 // spare is how many permits are left for a class once those who have their turns are served.
@@ -165,9 +166,12 @@ func (q *Queue) spare(class Class) int {
 	return spare
 }
 
-func (q *Queue) batchTurnFree() bool {
-	limit := batchLimit(q.turnLimit())
-	return limit-q.runningBatch-q.turns[Batch]-q.turns[BatchBackground]+q.lookahead.turns(limit, q.runningBatch) > 0
+func (q *Queue) capAllowsTurn(class Class) bool {
+	if !class.isCapped() {
+		return true
+	}
+	limit, running := capOf(q.turnLimit()), class.underCap(&q.runningIn)
+	return limit-running-class.underCap(&q.turns)+q.lookahead.turns(limit, running) > 0
 }
 
 // takeToken applies the rate. If it says no, dispatch runs again when it would say yes.

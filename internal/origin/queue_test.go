@@ -271,7 +271,7 @@ func TestNoOrderOfCallsPassesALimitOrStrandsAClaim(t *testing.T) {
 				live = slices.DeleteFunc(live, advance)
 				progress = fmt.Sprint(q.Usage(), len(live)) != before
 			}
-			if u := q.Usage(); len(live) > 0 || u.Running+u.Queued+q.runningBatch > 0 || q.turns != [Classes]int{} || len(q.borrowers) > 0 {
+			if u := q.Usage(); len(live) > 0 || u.Running+u.Queued > 0 || q.runningIn != [Classes]int{} || q.turns != [Classes]int{} || len(q.borrowers) > 0 {
 				t.Fatalf("seed %d: %d claims are stranded: %+v, turns %v", seed, len(live), u, q.turns)
 			}
 		})

@@ -34,6 +34,9 @@ func (q *Queue) SetLimit(limit Limit) {
 	if q.limit == 0 && !q.shiftIsNear && (limit.Permits > 0 || limit.ShiftIsNear) {
 		q.resumedAt = clock.Now()
 	}
+	if q.due() > 0 {
+		q.owedAt = clock.Now()
+	}
 	q.limit, q.limitUntil, q.seat, q.shiftIsNear = limit.Permits, limit.Until, limit.Seat, limit.ShiftIsNear
 	q.dispatch()
 }

@@ -11,6 +11,13 @@ import (
 	"github.com/levee/levee/internal/errs"
 )
 
+// briefWait is how long a load whose key probably does not exist waits behind other loads.
+// Such keys come in floods that no wait would drain, and each holds up its caller. It is not
+// zero, so that a burst of new keys is served if loads are quick.
+const briefWait = 100 * time.Millisecond
+
+var errProbablyAbsent = fmt.Errorf("%w (%v, as the filter does not know the key)", ErrWaited, briefWait)
+
 // timeLeft is how much longer the claim may wait, for its turn and its permit together.
 // The time in which other loads only prepare is added to MaxWait, or a slow Redis would
 // shed callers that a dead one lets through.
@@ -19,7 +26,28 @@ func (c *Claim) timeLeft() time.Duration {
 	if c.need.Class.IsBackground() || q.cfg.MaxWait == clock.Forever {
 		return clock.Forever
 	}
-	return c.since.Add(q.cfg.MaxWait).Add(min(q.lookahead.span(), q.cfg.MaxWait)).Sub(clock.Now())
+	end := c.since.Add(q.cfg.MaxWait)
+	if briefEnd, sooner := c.briefEnd(); sooner {
+		end = briefEnd
+	}
+	return end.Add(min(q.lookahead.span(), q.cfg.MaxWait)).Sub(clock.Now())
+}
+
+// briefEnd returns when the claim's briefWait ends, if it has one that ends before MaxWait.
+//
+// That wait does not begin while the fleet owes the process permits, as the origin may well be
+// idle. A nested load has none, since it can borrow a permit and its failure fails another key.
+func (c *Claim) briefEnd() (end clock.Instant, sooner bool) {
+	q := c.q
+	if c.need.Class != LowPriority || len(c.need.Loans) > 0 {
+		return 0, false
+	}
+	began := max(c.since, q.owedAt)
+	if q.due() > 0 {
+		began = clock.Now()
+	}
+	end = began.Add(briefWait)
+	return end, end < c.since.Add(q.cfg.MaxWait)
 }
 
 // discountPreparation leaves the claim's own preparation out of its wait. Those that
@@ -63,8 +91,13 @@ func (c *Claim) armTimer() {
 }
 
 func (c *Claim) shedForWaiting() {
-	c.q.shedWaited++
-	c.shed(errs.Overloaded(fmt.Errorf("%w (%v)", ErrWaited, c.q.cfg.MaxWait)))
+	if _, early := c.briefEnd(); early {
+		c.q.shedFull++ // shedWaited is of those that a longer MaxWait could have saved
+		c.shed(errs.Overloaded(errProbablyAbsent))
+	} else {
+		c.q.shedWaited++
+		c.shed(errs.Overloaded(fmt.Errorf("%w (%v)", ErrWaited, c.q.cfg.MaxWait)))
+	}
 	c.q.dispatch()
 }
 
