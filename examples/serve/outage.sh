@@ -105,7 +105,7 @@ for url in $urls; do
 	echo "Its dashboard:"
 	curl -fsS --noproxy '*' "$url/dashboard/?format=json" | jq -c '
 		(.store | {linked, outages, relinks}),
-		(.origins[] | {origin: .name, limit, peak_running, loads, failures}),
+		(.origins[] | {origin: .name, limit, peak_running, loads, failures, shed_queue_full, shed_waited, shed_breaker_open}),
 		(.pools[] | {pool: .name, open, peak_open}),
 		(.caches[] | {cache: .name, reads, failed_scans: .filter.failed_scans}),
 		.events[]'
