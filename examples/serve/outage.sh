@@ -84,8 +84,8 @@ done
 
 echo "Reading at 500 connections for $((3 * PHASE)) s"
 for url in $urls; do
-	wrk --threads 250 --connections 250 --duration $((3 * PHASE)) --timeout 20 --latency \
-		--script traffic.lua "$url" >"$dir/wrk${url##*:}.log" &
+	wrk --threads 1 --connections 250 --duration $((3 * PHASE + 20)) --timeout 20 --latency \
+		--script traffic.lua "$url" $((3 * PHASE)) >"$dir/wrk${url##*:}.log" &
 	load="$load $!"
 done
 sleep "$PHASE"
@@ -96,7 +96,16 @@ redis=''
 sleep "$PHASE"
 echo "Starting Redis again, empty"
 start_redis
-for pid in $load; do wait "$pid"; done
+sleep "$PHASE"
+# wrk has 20 s to spare for the reads that are still open, and is stopped once there are none.
+# shellcheck disable=SC2086 # the list is meant to be split
+set -- $load
+for url in $urls; do
+	await "$1" "$dir/wrk${url##*:}.log" 'Every read was answered'
+	kill -INT "$1"
+	wait "$1"
+	shift
+done
 load=''
 
 for url in $urls; do
@@ -116,19 +125,15 @@ grep -h level= "$dir"/gateway?.log || true
 
 # A connection over the account's limit counts here, like any other failed attempt.
 refused=$(sql -Ne "SHOW GLOBAL STATUS LIKE 'Aborted_connects'" | cut -f2)
-# answers PATTERN adds up the lines of traffic.lua that match.
-answers() { awk "/^  Status / && $1"' { n += $NF } END { print n + 0 }' "$dir"/wrk*.log; }
-served=$(answers '/200 for existing/')
-unserved=$(answers '/for existing/ && !/Status 200/')
-# wrk does not say which keys these were for, so they may have been ones that exist.
-unanswered=$(awk '/Socket errors/ { n += $4 + $6 + $8 + $10 } END { print n + 0 }' "$dir"/wrk*.log)
+# total KIND FIELD adds up one of traffic.lua's figures over the gateways.
+total() { awk -v kind="$1" -v field="$2" '$1 == kind { n += $field } END { print n + 0 }' "$dir"/wrk*.log; }
+served=$(total Existing 3) unserved=$(total Existing 7)
 echo
-echo "Existing keys: $served answers of 200, and $unserved others"
-echo "Absent keys: $(answers '/404 for absent/') answers of 404, and $(answers '/503 for absent/') of 503"
-echo "Socket errors and timeouts: $unanswered"
+echo "Existing keys: $served got 200, and $unserved did not"
+echo "Absent keys: $(total Absent 3) got 404, and $(total Absent 7) did not"
 echo "Connections that MariaDB refused: $refused"
 sleep "$HOLD" &
 load=$!
 wait "$load" # unlike sleep, it gives way to a signal
 load=''
-[ "$refused" -eq 0 ] && [ "$served" -gt 0 ] && [ "$unserved" -eq 0 ] && [ "$unanswered" -eq 0 ]
+[ "$refused" -eq 0 ] && [ "$served" -gt 0 ] && [ "$unserved" -eq 0 ]

@@ -1,46 +1,57 @@
--- For wrk: reads of 40 users' totals and of single orders, and one in twenty of a
--- user who does not exist. It counts the answers by status, for each kind of key.
+-- For wrk, with one thread: reads of 40 users' totals and of single orders, and one in
+-- twenty of a user who does not exist. Its argument is the seconds for which it reads.
 --
--- Give wrk a thread for each connection. It does not say which request an answer is
--- for, so a thread can tell only if it has one request open.
-local threads = {}
-local asked
-existing, absent = {}, {}
+-- wrk does not say which request an answer is for. So this counts the reads of each
+-- kind, lets all of them end, and compares that with the answers of 200 and 404.
+local thread, stop_at, checked
+local open = 0
+statuses, existing, absent = {}, 0, 0
 
-function setup(thread)
-  threads[#threads + 1] = thread
-  thread:set("seed", #threads)
+function setup(only)
+  thread = only
 end
 
-function init()
-  math.randomseed(seed + 65536 * wrk.port) -- or every thread would ask for the same keys
+function init(args)
+  stop_at = os.time() + tonumber(args[1])
 end
 
 function request()
+  if not checked then -- wrk only parses the first request, and does not send it
+    checked = true
+    return wrk.format("GET", "/healthz")
+  elseif os.time() > stop_at then
+    if open == 0 then
+      print("Every read was answered")
+      io.flush()
+      open = -1 -- so that it is said once
+    end
+    return "" -- which leaves the connection idle
+  end
+
+  open = open + 1
   local roll = math.random(100)
-  asked = roll <= 5 and absent or existing
   if roll <= 5 then
+    absent = absent + 1
     return wrk.format("GET", "/v1/order-total/u" .. math.random(2000, 9999999))
-  elseif roll <= 15 then
+  end
+  existing = existing + 1
+  if roll <= 15 then
     return wrk.format("GET", "/v1/order/" .. math.random(200))
   end
   return wrk.format("GET", "/v1/order-total/u" .. math.random(0, 39))
 end
 
 function response(status)
-  asked[status] = (asked[status] or 0) + 1
+  open = open - 1
+  statuses[status] = (statuses[status] or 0) + 1
 end
 
 function done()
-  for _, kind in ipairs({ "existing", "absent" }) do
-    local totals = {}
-    for _, thread in ipairs(threads) do
-      for status, count in pairs(thread:get(kind)) do
-        totals[status] = (totals[status] or 0) + count
-      end
-    end
-    for status, count in pairs(totals) do
-      print(string.format("  Status %d for %s keys: %d", status, kind, count))
-    end
+  local counts = thread:get("statuses")
+  for status, count in pairs(counts) do
+    print(string.format("  Status %d: %d", status, count))
   end
+  local found, not_found = counts[200] or 0, counts[404] or 0
+  print(string.format("  Existing keys: %d got 200, and %d did not", found, thread:get("existing") - found))
+  print(string.format("  Absent keys: %d got 404, and %d did not", not_found, thread:get("absent") - not_found))
 end
