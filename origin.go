@@ -39,7 +39,8 @@ type OriginConfig struct {
 	// to hand over a permit that this process is due: its seat, or one if it runs nothing.
 	MaxQueue int
 	// MaxWait is how long a caller's load waits for a permit. The default is 2 s.
-	// With Off, it waits as long as its callers do.
+	// With Off, it waits as long as its callers do. Otherwise a key that a Filter does not
+	// know, and cannot refuse for now, waits only 100 ms and then counts as ShedQueueFull.
 	MaxWait time.Duration
 	// Timeout bounds one load. The default is 10 s. A loader that ignores it keeps
 	// its permit until it returns.
