@@ -6,6 +6,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -47,7 +48,9 @@ func (d *database) describe(ctx context.Context, query string, withColumns bool)
 		var s description
 		s.parameters, s.refusal = d.dialect.parameters(ctx, conn, query)
 		if _ = conn.Close(); s.refusal == nil && withColumns {
-			s.refusal = d.addColumns(ctx, query, &s.shape)
+			if err := d.addColumns(ctx, query, &s.shape); err != nil {
+				s.refusal = fmt.Errorf("as a subquery, which is how the gateway learns its columns: %w", err)
+			}
 		}
 		result <- s
 		return ctx.Err()
@@ -149,12 +152,14 @@ func (c check) batchQuery(columns []string) {
 			want = append(want, p.name)
 		}
 	}
+	// In another order they would give the same row another ETag.
+	inValue := slices.DeleteFunc(slices.Clone(s.columns), func(name string) bool { return !slices.Contains(columns, name) })
 	switch {
 	case s.parameters != len(c.key.parts):
 		c.report("batch_query", "must have no parameter but the list of keys")
-	case !slices.Equal(slices.Sorted(slices.Values(s.columns)), slices.Sorted(slices.Values(want))):
+	case !slices.Equal(slices.Sorted(slices.Values(s.columns)), slices.Sorted(slices.Values(want))) || !slices.Equal(inValue, columns):
 		c.report("batch_query", "%s", c.src.redact("has the columns "+strings.Join(s.columns, ", ")+
-			"; it must have those of query and the parts of key: "+strings.Join(want, ", ")))
+			"; it must have those of query, in order, and the parts of key: "+strings.Join(want, ", ")))
 	}
 }
 

@@ -41,7 +41,7 @@ type rowReader struct {
 	names   []string
 	quoted  [][]byte // the names as JSON
 	forms   []form
-	padded  []bool
+	types   []string
 	values  []any
 	targets []any
 }
@@ -59,7 +59,7 @@ func newRowReader(rows *sql.Rows, d dialect) (*rowReader, error) {
 			return nil, fmt.Errorf("%w: two columns are named %s; rename one with AS", errUnusable, quoted)
 		}
 		r.names, r.quoted = append(r.names, column.Name()), append(r.quoted, quoted)
-		r.forms, r.padded = append(r.forms, d.form(column.DatabaseTypeName())), append(r.padded, isPadded(column.DatabaseTypeName()))
+		r.forms, r.types = append(r.forms, d.form(column.DatabaseTypeName())), append(r.types, column.DatabaseTypeName())
 	}
 	return r, nil
 }
@@ -77,15 +77,6 @@ func scanTargets(columns int) (values, targets []any) {
 }
 
 func (r *rowReader) scan() error { return r.rows.Scan(r.targets...) }
-
-// keyPart returns a column as a client would spell it in a key.
-func (r *rowReader) keyPart(column int) string {
-	text := shown(r.values[column], r.forms[column])
-	if r.padded[column] {
-		return strings.TrimRight(text, " ")
-	}
-	return text
-}
 
 // shown returns a driver's value as an answer shows it, without quotes. NULL is empty.
 func shown(value any, f form) string {

@@ -59,10 +59,12 @@ func (l loader) scanKeys(visit func(key string)) error {
 
 // driverLosesText reports whether the driver may turn a key into a value that no longer shows how
 // the database spells it. SQLite finds a date only by the very text that it has stored, and
-// MySQL pads a number with ZEROFILL, which is always unsigned.
+// MySQL pads a float with a fixed scale, and an integer with ZEROFILL, which is always unsigned.
 func (l loader) driverLosesText() bool {
 	_, isSQLite := l.db.dialect.(sqliteDialect)
-	return isSQLite || slices.ContainsFunc(l.keysShape.types, func(name string) bool { return strings.HasPrefix(name, "UNSIGNED") })
+	return isSQLite || slices.ContainsFunc(l.keysShape.types, func(name string) bool {
+		return strings.HasPrefix(name, "UNSIGNED") || name == "FLOAT" || name == "DOUBLE"
+	})
 }
 
 // besideStoredText has a query give each of its columns again, as text.

@@ -5,6 +5,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
@@ -34,8 +35,8 @@ func readOptions(cacheControl []string) (o levee.ReadOptions, _ error) {
 	for _, line := range cacheControl {
 		for directive := range strings.SplitSeq(line, ",") {
 			name, argument, hasArgument := strings.Cut(strings.TrimSpace(directive), "=")
-			seconds, err := strconv.ParseUint(strings.Trim(argument, `"`), 10, 31)
-			isNumber := err == nil || errors.Is(err, strconv.ErrRange) // which gives the greatest
+			seconds, err := strconv.ParseFloat(strings.Trim(argument, `"`), 64) // some clients send 0.5, or -1 for 0
+			isNumber := err == nil && !math.IsNaN(seconds)
 			switch strings.ToLower(name) {
 			case "no-cache":
 				// Redis has every write, so it can validate a value. Some HTTP clients send this
@@ -47,12 +48,12 @@ func readOptions(cacheControl []string) (o levee.ReadOptions, _ error) {
 				o.NoLoad = true
 			case "max-age":
 				if !isNumber {
-					return o, errors.New("max-age in Cache-Control takes whole seconds, as in max-age=5")
+					return o, errors.New("max-age in Cache-Control takes a number of seconds, as in max-age=5")
 				}
-				o.MaxAge = max(time.Duration(seconds)*time.Second, time.Nanosecond) // zero would be no limit
+				o.MaxAge = max(time.Duration(max(min(seconds, math.MaxInt32), 0)*float64(time.Second)), time.Nanosecond) // zero would be no limit
 			case "max-stale":
 				if hasArgument && !isNumber {
-					return o, errors.New("max-stale in Cache-Control takes whole seconds, or nothing")
+					return o, errors.New("max-stale in Cache-Control takes a number of seconds, or nothing")
 				}
 				staleAccepted = !hasArgument || seconds > 0
 				o.NoStale = o.NoStale || !staleAccepted

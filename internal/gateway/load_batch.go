@@ -4,6 +4,7 @@ package gateway
 // each, so any key that the one statement leaves in doubt is then loaded alone.
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
@@ -11,9 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"golang.org/x/text/collate"
-	"golang.org/x/text/language"
+	"time"
 
 	"github.com/levee/levee"
 )
@@ -77,47 +76,94 @@ func (l loader) batchArguments(keys []string) (arguments []any) {
 type sorting struct {
 	bodies map[string]*body // for each key that was asked for
 	failed map[string]error
+	types  []string // of the columns that have the key's parts
 	// stray says that some row has a key that was not asked for. The database has taken it for
 	// one that was, as it does when it ignores case.
 	stray bool
 }
 
+// A batchLoad is one call of loadMany.
+type batchLoad struct {
+	loader
+	began  time.Time
+	values map[string]value
+	failed map[string]error // of the keys that are themselves at fault
+}
+
 // loadMany is the cache's Config.LoadMany.
 func (l loader) loadMany(ctx context.Context, keys []string) (map[string]value, error) {
+	b := batchLoad{l, time.Now(), map[string]value{}, map[string]error{}}
+	if err := b.loadTogether(ctx, keys); err != nil {
+		return nil, err
+	}
+	if len(b.failed) > 0 {
+		return b.values, &levee.BatchError[string]{Failed: b.failed}
+	}
+	return b.values, nil
+}
+
+// loadTogether returns an error only if the database has failed.
+func (b batchLoad) loadTogether(ctx context.Context, keys []string) error {
 	s := sorting{bodies: map[string]*body{}, failed: map[string]error{}}
 	for _, key := range keys {
-		s.bodies[key] = &body{many: l.manyRows}
+		s.bodies[key] = &body{many: b.manyRows}
 	}
-	err := l.db.query(ctx, l.running, l.batch.text(len(keys), len(l.key.parts)), l.batchArguments(keys),
-		func(rows *sql.Rows) error { return l.sort(rows, &s) })
-	// Either of these is the fault of one key, such as a word where the column has numbers.
-	oneKeysFault := errors.Is(err, levee.ErrNotFound) || errors.Is(err, errUnusable)
-	if err != nil && !oneKeysFault {
-		return nil, l.src.hide(err)
+	err := b.db.query(ctx, b.running, b.batch.text(len(keys), len(b.key.parts)), b.batchArguments(keys),
+		func(rows *sql.Rows) error { return b.sort(rows, &s) })
+	switch {
+	case errors.Is(err, levee.ErrNotFound), errors.Is(err, errUnusable):
+		// Some key is at fault, such as a word where the column has numbers. Halving finds it.
+		return b.loadAgain(ctx, keys[:len(keys)/2], keys[len(keys)/2:])
+	case err != nil:
+		return b.src.hide(err)
 	}
 
-	values, inDoubt := map[string]value{}, l.doubts(&s)
+	var doubted [][]string
 	for _, key := range keys {
-		v, err := s.bodies[key].value()
+		if b.inDoubt(&s, key) {
+			doubted = append(doubted, []string{key})
+		} else if err := s.failed[key]; err != nil {
+			b.failed[key] = b.src.hide(err)
+		} else if v, err := s.bodies[key].value(); err == nil {
+			b.values[key] = v
+		}
+	}
+	return b.loadAgain(ctx, doubted...)
+}
+
+var errNoTimeLeft = fmt.Errorf("%w: %w: its batch had no time left to load it apart", levee.ErrOverloaded, errUnusable)
+
+// loadAgain loads each group of keys with a statement of its own. They all share the load's
+// timeout, and meeting that would lose every key and count towards the breaker. So it stops halfway.
+func (b batchLoad) loadAgain(ctx context.Context, groups ...[]string) (err error) {
+	for _, keys := range groups {
 		switch {
-		case oneKeysFault || inDoubt(key):
-			v, err = l.load(ctx, key)
-		case s.failed[key] != nil:
-			err = s.failed[key]
+		case b.db.timeout > 0 && time.Since(b.began) > b.db.timeout/2:
+			for _, key := range keys {
+				b.failed[key] = errNoTimeLeft
+			}
+		case len(keys) == 1:
+			err = b.loadAlone(ctx, keys[0])
+		case len(keys) > 1:
+			err = b.loadTogether(ctx, keys)
 		}
-		switch delete(s.failed, key); {
-		case err == nil:
-			values[key] = v
-		case errors.Is(err, errUnusable):
-			s.failed[key] = l.src.hide(err)
-		case !errors.Is(err, levee.ErrNotFound):
-			return nil, err
+		if err != nil {
+			return err
 		}
 	}
-	if len(s.failed) > 0 {
-		return values, &levee.BatchError[string]{Failed: s.failed}
+	return nil
+}
+
+func (b batchLoad) loadAlone(ctx context.Context, key string) error {
+	switch v, err := b.load(ctx, key); {
+	case err == nil:
+		b.values[key] = v
+	case errors.Is(err, errUnusable):
+		b.failed[key] = err
+	case !errors.Is(err, levee.ErrNotFound):
+		return err
 	}
-	return values, nil
+	return nil
 }
 
 func (l loader) sort(rows *sql.Rows, s *sorting) error {
@@ -132,13 +178,14 @@ func (l loader) sort(rows *sql.Rows, s *sorting) error {
 			return fmt.Errorf("batch_query has no column %s any more", p.name)
 		}
 		leftOut[keyColumns[i]] = !slices.Contains(l.shape.columns, p.name)
+		s.types = append(s.types, r.types[keyColumns[i]])
 	}
 	for parts := make([]string, len(keyColumns)); rows.Next(); {
 		if err := r.scan(); err != nil {
 			return err
 		}
 		for i, column := range keyColumns {
-			parts[i] = r.keyPart(column)
+			parts[i] = l.printedPart(r, column)
 		}
 		switch key := l.key.textOf(parts); {
 		case s.bodies[key] == nil:
@@ -152,28 +199,25 @@ func (l loader) sort(rows *sql.Rows, s *sorting) error {
 	return rows.Err()
 }
 
-// doubts returns a function that reports whether a key may have other rows than it has been given.
-func (l loader) doubts(s *sorting) func(key string) bool {
-	// A row comes once, even if the database takes two of the keys for its own. This collation
-	// is about as lenient as a database's: it ignores case, accents and leading zeros.
-	lenient, buffer := collate.New(language.Und, collate.Loose, collate.Numeric), new(collate.Buffer)
-	likenesses, spellings, hasRows := map[string]string{}, map[string]int{}, map[string]bool{}
-	for key, b := range s.bodies {
-		likeness := ""
-		for _, part := range l.key.partsOf(key) {
-			likeness += string(lenient.KeyFromString(buffer, strings.TrimSpace(part))) + "/"
+// printedPart returns a column as the part of a key that finds it, or noKey if that is not known.
+func (l loader) printedPart(r *rowReader, column int) string {
+	_, isSQLite := l.db.dialect.(sqliteDialect)
+	switch v := r.values[column].(type) {
+	case []byte:
+		if r.forms[column] != asBytes {
+			break
+		} else if isSQLite || r.types[column] == "BIT" || r.types[column] == "BYTEA" && bytes.ContainsRune(v, '\\') {
+			return noKey // a key is text, which these do not take byte for byte
 		}
-		likenesses[key], hasRows[likeness] = likeness, hasRows[likeness] || b.rows > 0
-		spellings[likeness]++
+		return string(v)
+	case time.Time:
+		if isSQLite && r.forms[column] != asDate {
+			return noKey // it is found only by its stored text, which the driver has lost
+		}
 	}
-	return func(key string) bool {
-		if likeness := likenesses[key]; spellings[likeness] > 1 && hasRows[likeness] {
-			return true
-		}
-		if s.bodies[key].rows > 0 {
-			return s.stray && l.manyRows
-		}
-		_, maybeUntyped := l.numberArguments(key)
-		return s.stray || maybeUntyped
+	text := shown(r.values[column], r.forms[column])
+	if isPadded(r.types[column]) {
+		return strings.TrimRight(text, " ")
 	}
+	return text
 }

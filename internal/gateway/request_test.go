@@ -20,6 +20,8 @@ func TestCacheControlGivesTheReadOptions(t *testing.T) {
 		"No-Cache":                   {SkipLocal: true, NoStale: true},
 		"max-stale=0":                {NoStale: true},
 		"must-revalidate":            {NoStale: true},
+		"max-age=-1":                 {MaxAge: time.Nanosecond, NoStale: true},
+		"max-age=0.5":                {MaxAge: time.Second / 2, NoStale: true},
 		"only-if-cached":             {NoLoad: true},
 		"max-age=0":                  {MaxAge: time.Nanosecond, NoStale: true},
 		`max-age="5" ,max-stale=9`:   {MaxAge: 5 * time.Second},
@@ -43,7 +45,7 @@ func TestHeadersReachTheRead(t *testing.T) {
 		s.expect(t, request, 200, "Old", header("Cache-Control", "only-if-cached, max-age=60"))
 		s.expect(t, request, 200, "New", header("Cache-Control", "max-age=0"))
 
-		s.expect(t, request, 400, "whole seconds", header("Cache-Control", "max-age=5s"))
+		s.expect(t, request, 400, "number of seconds", header("Cache-Control", "max-age=5s"))
 		s.expect(t, request, 400, "batch, normal or critical", header("Levee-Priority", "high"))
 		s.expect(t, request, 400, "256 bytes", header("Levee-Tenant", strings.Repeat("t", 257)))
 	}

@@ -2,10 +2,13 @@ package gateway
 
 import (
 	"database/sql"
+	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/levee/levee"
 	"github.com/levee/levee/internal/testserver"
@@ -160,33 +163,66 @@ func (s store) testBatchQuery(t *testing.T) {
 	}
 }
 
+// A twoRows is a type of column, two values, and batches that spell those in several ways.
+type twoRows struct {
+	columnType, first, second string
+	batches                   [][]string
+}
+
+var spelledBatches = map[string][]twoRows{
+	"": {
+		{"INTEGER", "1", "2", [][]string{{"1", "01"}, {"+1", "1"}, {"01", "2"}, {"1", "word", "99999999999", "2", "3"}, {"1.0", "7"}}},
+		{"VARCHAR(9)", "'straße'", "'b'", [][]string{{"b", "B"}, {"B", "absent"}, {"b ", "b"}, {"straße", "strase"}, {`"`, `\`, "b"}}},
+		{"VARCHAR(9)", "'twice'", "'twice'", [][]string{{"twice", "absent"}}},
+		{"DECIMAL(8, 2)", "12.5", "7", [][]string{{"12.50", "12.5"}, {"7.00", "7", "8"}}},
+		{"DATE", "'2024-06-01'", "'2024-06-02'", [][]string{{"2024-06-01", "20240601", "2024-06-03"}}},
+		{"TIMESTAMP", "'2024-06-01 10:00:00'", "'2024-06-02 10:00:00'", [][]string{{"2024-06-01 10:00:00", "2024-06-01T10:00:00", "2024-06-01T10:00:00Z"}}},
+	},
+	"MySQL": {{"VARBINARY(9)", "'bob'", "'Ym9i'", [][]string{{"bob", "Ym9i"}, {"bob", "BOB"}}}},
+	"PostgreSQL": {
+		{"bytea", "'bob'", "'Ym9i'", [][]string{{"bob", "Ym9i"}, {"bob", `\x626f62`}}},
+		{"bool", "true", "false", [][]string{{"true", "t"}}},
+		{"uuid", "'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'", "NULL", [][]string{{"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "a0eebc999c0b4ef8bb6d6bb9bd380a11"}}},
+	},
+}
+
 func (s store) testBatchAgreesWithSingleReads(t *testing.T) {
-	s.fillShop(t)
-	const caches = `origins: {db: {url: "${DB}"}}
-caches:
-  c: {origin: db, ttl: 1h, key: [%s], query: "SELECT price FROM product WHERE %[1]s = $1", batch_query: "%s"}`
-	for column, batches := range map[string][][]string{
-		"id":   {{"1", "01"}, {"01", "2"}, {"1", "word", "99999999999"}, {"1.0", "7"}},
-		"slug": {{"s100", "S100"}, {"S100", "s101 "}, {"kettle", "s100", "absent"}, {`"`, `\`, "s100"}},
-	} {
-		queries := []string{"SELECT price, " + column + " FROM product WHERE " + column + " IN ($1)"}
-		if s.name == "PostgreSQL" {
-			queries = append(queries, strings.Replace(queries[0], "IN (", "= ANY(", 1))
+	kinds, lists := slices.Concat(spelledBatches[""], spelledBatches[s.name]), []string{"IN ($1)"}
+	if s.name == "PostgreSQL" {
+		lists = append(lists, "= ANY($1)")
+	}
+	columns, first, second, yaml := "n INTEGER", "1", "2", "origins: {db: {url: '${DB}'}}\ncaches:\n"
+	for i, kind := range kinds {
+		columns, first, second = fmt.Sprint(columns, ", k", i, " ", kind.columnType), first+", "+kind.first, second+", "+kind.second
+		for j, list := range lists {
+			yaml += fmt.Sprintf("  k%d-%d: {origin: db, ttl: 1h, key: [k%[1]d], query: 'SELECT n FROM spelled WHERE k%[1]d = $1',"+
+				" batch_query: 'SELECT n, k%[1]d FROM spelled WHERE k%[1]d %[3]s'}\n", i, j, list)
 		}
-		for _, query := range queries {
-			g := s.start(t, fmt.Sprintf(caches, column, query))
-			for _, keys := range batches {
-				g.expect(t, "DELETE /v1/c", 204, "")
+	}
+	execute(t, s.admin, "CREATE TABLE spelled ("+columns+")", "INSERT INTO spelled VALUES ("+first+"), ("+second+")")
+	g := s.start(t, yaml)
+	for i, kind := range kinds {
+		for j := range lists {
+			cache := fmt.Sprintf("/v1/k%d-%d", i, j)
+			for _, keys := range kind.batches {
+				g.expect(t, "DELETE "+cache, 204, "")
 				for _, key := range keys {
-					g.do("GET /v1/c/" + url.PathEscape(key))
+					g.do("GET " + cache + "/" + url.PathEscape(key))
 				}
-				request := "GET /v1/c?" + url.Values{"key": keys}.Encode()
+				request := "GET " + cache + "?" + url.Values{"key": keys}.Encode()
 				alone := g.do(request)
-				g.expect(t, "DELETE /v1/c", 204, "")
+				g.expect(t, "DELETE "+cache, 204, "")
 				g.expect(t, request, alone.Code, alone.Body.String())
 			}
-			g.close()
 		}
+	}
+}
+
+func TestBatchThatIsShortOfTimeShedsTheKeysThatItHasYetToLoad(t *testing.T) {
+	b := batchLoad{loader{db: &database{timeout: time.Second}}, time.Now().Add(-time.Second), nil, map[string]error{}}
+	must(t, b.loadAgain(t.Context(), []string{"a"}, []string{"b", "c"}))
+	if err := b.failed["c"]; len(b.failed) != 3 || !errors.Is(err, levee.ErrOverloaded) || !errors.Is(err, errUnusable) {
+		t.Errorf("failed: %v", b.failed)
 	}
 }
 
@@ -209,6 +245,7 @@ var keyTypes = map[string][][]string{
 		{"TIME", "'12:00'", "12:00:00"}, {"YEAR", "2024", "2024"}, {"CHAR(5)", "'ab'", "ab"}, {"VARBINARY(5)", "'ab'", "ab"},
 		{"INT(5) ZEROFILL", "7", "7", "00007"}, {"BIGINT(8) ZEROFILL", "7", "7", "00000007"}, {"DECIMAL(6, 2) ZEROFILL", "12.5", "12.50", "12.5", "0012.50"},
 		{"DOUBLE", "3000000", "3000000", "3000000.0"}, {"FLOAT", "0.5", "0.5"}, {"BIGINT UNSIGNED", "18446744073709551615", "18446744073709551615"},
+		{"DOUBLE(8, 2)", "12.5", "12.5", "12.50"}, {"DOUBLE ZEROFILL", "12.5", "00000000000000000012.5"}, {"DOUBLE", "1e15", "1e15"},
 		{"BOOL", "TRUE", "1"}, {"ENUM('a', 'b')", "'b'", "b"}, {"BIT(8)", "7", "7"},
 	},
 	"SQLite": {
@@ -252,13 +289,14 @@ func (s store) testFilterKeyTypes(t *testing.T) {
 func (s store) testQueryMistakes(t *testing.T) {
 	s.fillShop(t)
 	for want, change := range map[string][2]string{
-		":14: caches.by-slug.query: has 1 parameters, and key names 2":        {" AND slug = $2", ""},
-		":16: caches.by-slug.tags.1: {di} is neither a part of key nor a col": {"', 'product:{id}", "', 'product:{di}"},
-		":9: caches.by-id.batch_query: has the columns price; it must have":   {"SELECT id, price FROM product WHERE id IN", "SELECT price FROM product WHERE id IN"},
-		":9: caches.by-id.batch_query: does not prepare":                      {"WHERE id IN", "WHERE di IN"},
-		":9: caches.by-id.batch_query: must have no parameter but":            {"id IN ($1)", "id IN ($1) AND price = $2"},
-		"by-slug.filter.query: has the column slug in another place":          {"  list:", "    filter: {query: 'SELECT slug, tenant FROM product'}\n  list:"},
-		"by-slug.filter.query: has 1 columns; it must have 2":                 {"  list:", "    filter: {query: 'SELECT slug FROM product'}\n  list:"},
+		":14: caches.by-slug.query: has 1 parameters, and key names 2":              {" AND slug = $2", ""},
+		":16: caches.by-slug.tags.1: {di} is neither a part of key nor a col":       {"', 'product:{id}", "', 'product:{di}"},
+		":9: caches.by-id.batch_query: has the columns price; it must have":         {"SELECT id, price FROM product WHERE id IN", "SELECT price FROM product WHERE id IN"},
+		":15: caches.by-slug.batch_query: has the columns tenant, slug, price, id;": {"slug, id, price", "slug, price, id"},
+		":9: caches.by-id.batch_query: does not prepare":                            {"WHERE id IN", "WHERE di IN"},
+		":9: caches.by-id.batch_query: must have no parameter but":                  {"id IN ($1)", "id IN ($1) AND price = $2"},
+		"by-slug.filter.query: has the column slug in another place":                {"  list:", "    filter: {query: 'SELECT slug, tenant FROM product'}\n  list:"},
+		"by-slug.filter.query: has 1 columns; it must have 2":                       {"  list:", "    filter: {query: 'SELECT slug FROM product'}\n  list:"},
 	} {
 		yaml := strings.Replace(shopConfig, change[0], change[1], 1)
 		if s.name != "PostgreSQL" {
