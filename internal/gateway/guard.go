@@ -39,7 +39,7 @@ func newGuard(t tokens) guard {
 
 // offeredToken takes Basic too, which is what a browser can ask its user for.
 func offeredToken(r *http.Request) string {
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+	if scheme, token, _ := strings.Cut(firstOf(r.Header["Authorization"]), " "); strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimLeft(token, " ")
 	}
 	_, password, _ := r.BasicAuth()

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
@@ -84,7 +83,7 @@ var (
 
 func beginJSON(w http.ResponseWriter) http.Header {
 	h := w.Header()
-	h["Content-Type"], h["Cache-Control"] = jsonType, noStore
+	h["Content-Type"], h["Cache-Control"], h["Date"] = jsonType, noStore, dateHeader(time.Now())
 	return h
 }
 
@@ -95,7 +94,7 @@ func (g *gateway) read(w http.ResponseWriter, r *http.Request, c *cache, how rea
 	}
 	h := beginJSON(w)
 	if err == nil || errors.Is(err, levee.ErrNotFound) {
-		h["Age"] = []string{strconv.FormatInt(int64(result.Age/time.Second), 10)}
+		h["Age"] = ageHeader(result.Age)
 		h["Cache-Status"] = cacheStatus(result)
 	}
 	if err != nil {
