@@ -153,6 +153,7 @@ func TestRedisTrafficGrowsWithKeysNotCallers(t *testing.T) {
 	o := newOrigin(t, levee.OriginConfig{MaxWait: levee.Off})
 	c := synced(t, newCache(t, d, store, func(c *config) { c.Origin = o }))
 
+	atStart := commandCount(t, r, "hmget") // the link has tried its rights
 	keys := numbered("k", 1000)
 	var all []<-chan outcome
 	for _, key := range keys {
@@ -165,7 +166,7 @@ func TestRedisTrafficGrowsWithKeysNotCallers(t *testing.T) {
 	equal(t, "loads", d.callCount(), 1000)
 	equal(t, "records", len(r.Client().Keys(bg, recordKey("*")).Val()), 1000)
 	// Each fill reads its record, and so does each first read until the cache is known to be cold.
-	if reads := commandCount(t, r, "hmget"); reads < 1000 || reads > 2000 {
+	if reads := commandCount(t, r, "hmget") - atStart; reads < 1000 || reads > 2000 {
 		t.Errorf("got %d reads of records, want one or two for each of 1,000 keys", reads)
 	}
 }
