@@ -203,10 +203,12 @@ func (r *run) setMood(m mood) { r.db.locked(func() { r.db.mood = m }) }
 // restart loses everything, or else the writes of the time given.
 func (r *run) restart(kind faultKind, lost time.Duration) error {
 	if kind == snapshotRestart {
+		outdate := r.plantCopies(r.fleet[0]) // so the snapshot has values that the lost writes remove
 		if err := r.redis.save(); err != nil {
 			return err
 		}
 		r.provoke(r.fleet[0])
+		outdate()
 		time.Sleep(lost)
 	}
 	start := r.now()
