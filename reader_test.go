@@ -66,6 +66,29 @@ func TestSkipLocalSeesAWriteThatHasNotBeenHeard(t *testing.T) {
 	}
 }
 
+func TestSkipLocalSeesATagThatTheLogHasForgotten(t *testing.T) {
+	for name, forget := range map[string]func(*cache, *testserver.RedisServer) error{
+		"by eviction":  func(_ *cache, r *testserver.RedisServer) error { return r.Client().Del(bg, tagLogKey).Err() },
+		"past MaxTags": func(c *cache, _ *testserver.RedisServer) error { return c.InvalidateTags(bg, numbered("other", 20)...) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d, r := newDatabase("k", "v1"), testserver.Redis(t)
+			proxy := testserver.Proxy(t, r.Addr())
+			fewTags := patient
+			fewTags.MaxTags = 10
+			a, b := synced(t, newCache(t, d, newStore(t, r.URL(), fewTags), tagged)), linked(t, proxy.URL(), d, tagged)
+			reads(t, b.cache, "k", "v1")
+			settled(t, b.cache)
+			proxy.DropMessages()
+			d.put("k", "v2")
+			must(t, a.InvalidateTags(bg, "key:k"))
+			must(t, forget(a, r))
+			gets(t, startWith(b.cache, skipLocal, "k"), "v2")
+		})
+	}
+}
+
 func TestSkipLocalSeesAnInsertThatTheFilterHasNotHeardOf(t *testing.T) {
 	t.Parallel()
 	d, r := newDatabase(), testserver.Redis(t)

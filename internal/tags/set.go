@@ -93,11 +93,15 @@ func (t *Table) Stored(names []string, stamp Stamp, queue Queue) *Set {
 	if queue.AnyDeferred() && slices.ContainsFunc(s.digests, func(d digest) bool { return queue.Deferred(d.id()) }) {
 		return nil
 	}
-	if s.latest().number > stamp.Number {
+	if s.BehindLog() {
 		return nil
 	}
 	return s
 }
+
+// BehindLog reports whether the Log, as far as this process has read it, rules out a record with
+// these tags. Unlike Outdated, it counts the invalidations that the Log may have forgotten.
+func (s *Set) BehindLog() bool { return s.latest().number > s.start.Stamp.Number }
 
 func (s *Set) latest() mark {
 	s.table.mu.RLock()
