@@ -55,6 +55,24 @@ func TestFillDoesNotRestOnACopyThatAnUnheardWriteHasOutdated(t *testing.T) {
 	}
 }
 
+// A tag's write takes a number from the log, and then goes to a journal. If the log is lost in
+// between, a record that is filled meanwhile has a higher number, and would outlast the write.
+func TestFillDoesNotRestOnACopyThatIsOlderThanTheLogOfTags(t *testing.T) {
+	t.Parallel()
+	d, r := newDatabase("k", "v1", "other", "w"), testserver.Redis(t)
+	a, b := linked(t, r.URL(), d, tagged), linked(t, r.URL(), d, tagged)
+	outerA, outerB := builtOn(t, a.cache, a.store), builtOn(t, b.cache, b.store)
+	reads(t, b.cache, "k", "v1")
+	settled(t, b.cache)
+	d.put("k", "v2")
+	must(t, r.Client().Del(bg, tagLogKey).Err())
+	gets(t, startWith(b.cache, skipLocal, "other"), "w") // so that b knows the new log's floor
+	reads(t, outerB, "k", "v1")
+	settled(t, outerB)
+	equal(t, "records of the outer cache", len(r.Client().Keys(bg, "levee:record:on*").Val()), 0)
+	reads(t, outerA, "k", "v2")
+}
+
 func TestLoaderStillGetsLocalHits(t *testing.T) {
 	t.Parallel()
 	d, r := fullDatabase(), testserver.Redis(t)

@@ -57,6 +57,10 @@ func (c *Cache[K, V]) noteInput(q *request, r *miss.Read[K, V]) {
 		in.Tags, err = c.misses.TagsOf(r.Key, miss.Row[V]{}, c.tags.Start(), tags.Inherited{})
 		in.Stale = err != nil // without its tags, nothing built on it can be kept
 	}
-	in.Unconfirmed = q.scope.Shared && q.askedFleet && (!q.known.Keys || in.Tags != nil && !q.known.Tags)
+	if q.scope.Shared && q.askedFleet {
+		// A local copy outlasts the loss of the log of tags, as a journal will tell of each write.
+		// But one may still be on its way there, and its number would not reach a new record.
+		in.Unconfirmed = !q.known.Keys || in.Tags != nil && (!q.known.Tags || in.Tags.BehindLog())
+	}
 	q.scope.Note(in)
 }
