@@ -238,15 +238,18 @@ func (r *run) awaitSeats() {
 	r.await("promise 2: every process to get its seat", func() bool {
 		time.Sleep(50 * ms)
 		var head struct {
-			Seen, FrozenUntil int64
-			Total             struct{ Members, Scans, SeatShort, Whole int }
-			Seats             struct{ Broken int }
+			Seen, FrozenUntil, StrictUntil int64
+			Total                          struct{ Members, Scans, SeatShort, Whole int }
+			Seats                          struct{ Broken int }
 		}
 		var text string
 		for _, master := range r.redis.masters() { // all but one of them refuse
 			text += master.HGet(context.Background(), rosterKey, ".head").Val()
 		}
-		return json.Unmarshal([]byte(text), &head) == nil && head.Seen >= head.FrozenUntil && head.Total.SeatShort == 0 &&
+		if json.Unmarshal([]byte(text), &head) != nil || head.Seen < head.FrozenUntil || r.shape.strict && head.Seen < head.StrictUntil {
+			return false // no seat is dealt in the pause after the roster's loss
+		}
+		return head.Total.SeatShort == 0 &&
 			head.Total.Members-head.Total.Scans == len(r.fleet) && head.Total.Whole+head.Seats.Broken == r.shape.budget
 	})
 }
