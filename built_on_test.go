@@ -58,19 +58,47 @@ func TestFillDoesNotRestOnACopyThatAnUnheardWriteHasOutdated(t *testing.T) {
 // A tag's write takes a number from the log, and then goes to a journal. If the log is lost in
 // between, a record that is filled meanwhile has a higher number, and would outlast the write.
 func TestFillDoesNotRestOnACopyThatIsOlderThanTheLogOfTags(t *testing.T) {
+	for name, rows := range map[string][]string{"a value": {"k", "v1"}, "a not-found": nil} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d, r := newDatabase(append(rows, "other", "w")...), testserver.Redis(t)
+			a, b := linked(t, r.URL(), d, tagged), linked(t, r.URL(), d, tagged)
+			topA, topB := builtOn(t, builtOn(t, a.cache, a.store), a.store), builtOn(t, builtOn(t, b.cache, b.store), b.store)
+			<-start(bg, b.cache, "k")
+			settled(t, b.cache)
+			d.put("k", "v2")
+			must(t, r.Client().Del(bg, tagLogKey).Err())
+			gets(t, startWith(b.cache, skipLocal, "other"), "w") // so that b knows the new log's floor
+			reads(t, topB, "k", "v2")
+			settled(t, topB)
+			equal(t, "source in another process", reads(t, topA, "k", "v2").Source, levee.FromRedis)
+		})
+	}
+}
+
+func TestValueBuiltOnALoadThatIsOlderThanTheLogOfTagsIsNoInput(t *testing.T) {
 	t.Parallel()
 	d, r := newDatabase("k", "v1", "other", "w"), testserver.Redis(t)
-	a, b := linked(t, r.URL(), d, tagged), linked(t, r.URL(), d, tagged)
-	outerA, outerB := builtOn(t, a.cache, a.store), builtOn(t, b.cache, b.store)
-	reads(t, b.cache, "k", "v1")
-	settled(t, b.cache)
+	p := linked(t, r.URL(), d, tagged)
+	middle := builtOn(t, p.cache, p.store)
+	top := builtOn(t, middle, p.store)
+	reads(t, middle, "other", "w")
+	held := d.hold()
+	first := start(bg, p.cache, "k")
+	old := <-held
+	d.onLoad(nil)
 	d.put("k", "v2")
 	must(t, r.Client().Del(bg, tagLogKey).Err())
-	gets(t, startWith(b.cache, skipLocal, "other"), "w") // so that b knows the new log's floor
-	reads(t, outerB, "k", "v1")
-	settled(t, outerB)
-	equal(t, "records of the outer cache", len(r.Client().Keys(bg, "levee:record:on*").Val()), 0)
-	reads(t, outerA, "k", "v2")
+	gets(t, startWith(p.cache, skipLocal, "other"), "w") // so that it knows the new log's floor
+	joined := p.Stats().Coalesced
+	built := start(bg, middle, "k")
+	eventually(t, "the loader has joined the old load", func() bool { return p.Stats().Coalesced > joined })
+	old.finish()
+	gets(t, first, "v1")
+	gets(t, built, "v1")
+	settled(t, p.cache)
+	settled(t, middle)
+	reads(t, top, "k", "v2")
 }
 
 func TestLoaderStillGetsLocalHits(t *testing.T) {

@@ -58,7 +58,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, q *request, key K, e *local.En
 // answerLocally answers r from what this process knows, or else readies it for a flight.
 func (c *Cache[K, V]) answerLocally(ctx context.Context, q *request, r *miss.Read[K, V], now clock.Instant) {
 	r.Interest.Demand = q.demand
-	if c.onFastPath(r, now) {
+	if refuseCopyBeforeFloor(q, r); c.onFastPath(r, now) {
 		return
 	}
 	var buf [128]byte
@@ -76,7 +76,8 @@ func (c *Cache[K, V]) answerLocally(ctx context.Context, q *request, r *miss.Rea
 		case filter.ProbablyAbsent:
 			class = origin.LowPriority
 		}
-		if r.Seen = c.local.Absent(r.Key); c.onFastPath(r, now) {
+		r.Seen = c.local.Absent(r.Key)
+		if refuseCopyBeforeFloor(q, r); c.onFastPath(r, now) {
 			return
 		}
 	}

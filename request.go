@@ -45,6 +45,15 @@ func (q *request) catchUp(ctx context.Context, store *Store) bool {
 	return q.known.Keys && !q.known.Format1
 }
 
+// refuseCopyBeforeFloor keeps a loader whose result may go to Redis from using r's local copy,
+// if the log of tags has forgotten the time of its load. Other readers may use it, as a journal
+// will tell of each write. But one may still be on its way there, and would not reach a new record.
+func refuseCopyBeforeFloor[K comparable, V any](q *request, r *miss.Read[K, V]) {
+	if q.scope != nil && q.scope.Shared && q.known.Tags && r.Seen != nil && r.Seen.Tags().BeforeFloor() {
+		r.Interest.BornAfter = max(r.Interest.BornAfter, r.Seen.Born+1)
+	}
+}
+
 // noteInput tells the loader that makes a read what it has got.
 func (c *Cache[K, V]) noteInput(q *request, r *miss.Read[K, V]) {
 	in := nested.Input{Stale: r.Stale}
@@ -58,9 +67,8 @@ func (c *Cache[K, V]) noteInput(q *request, r *miss.Read[K, V]) {
 		in.Stale = err != nil // without its tags, nothing built on it can be kept
 	}
 	if q.scope.Shared && q.askedFleet {
-		// A local copy outlasts the loss of the log of tags, as a journal will tell of each write.
-		// But one may still be on its way there, and its number would not reach a new record.
-		in.Unconfirmed = !q.known.Keys || in.Tags != nil && (!q.known.Tags || in.Tags.BehindLog())
+		// An answer from before the floor can still come from a load that was under way.
+		in.Unconfirmed = !q.known.Keys || in.Tags != nil && (!q.known.Tags || in.Tags.BeforeFloor())
 	}
 	q.scope.Note(in)
 }

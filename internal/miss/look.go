@@ -76,7 +76,7 @@ func (r *Resolver[K, V]) lookAll(ctx context.Context, looks []look[K, V]) {
 	for _, l := range looks {
 		// The record was judged before that reading of the log, which may have raised its floor.
 		e := l.found.Current()
-		if e != nil && (e.Tags() == nil || knowsTags && !e.Tags().BehindLog()) && r.cfg.Policy.Adopt(l.read.Key, e, now) {
+		if e != nil && (e.Tags() == nil || knowsTags && !e.Tags().BeforeFloor()) && r.cfg.Policy.Adopt(l.read.Key, e, now) {
 			r.cfg.Local.Stamp(e)
 			r.ServeCopy(l.read, flight.Answer[V]{Entry: e, Source: flight.Redis}, now)
 		}

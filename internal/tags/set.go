@@ -30,12 +30,13 @@ type Set struct {
 	few     [2]digest // spares most entries an allocation for those
 
 	start   Start
+	oldest  int64 // the lowest number in its stamp and in those of all that it was built from
 	names   []string
 	refusal error
 }
 
 func (t *Table) newSet(names []string, start Start) *Set {
-	s := &Set{table: t, start: start, names: names}
+	s := &Set{table: t, start: start, oldest: start.Stamp.Number, names: names}
 	s.checked.Store(uint64(start.Tick))
 	s.digests = slices.Grow(s.few[:0], len(names))
 	for _, name := range names {
@@ -70,6 +71,9 @@ func (t *Table) Loaded(start Start, own []string, read Inherited) *Set {
 
 	s := t.newSet(names, start)
 	s.refusal = refusal
+	if read.oldest != nil {
+		s.oldest = min(s.oldest, read.oldest.oldest)
+	}
 	// What the loader read was current after start, so the same tick will do in its table.
 	for _, other := range read.tables {
 		s.foreign = append(s.foreign, other.newSet(names, start))
@@ -93,15 +97,22 @@ func (t *Table) Stored(names []string, stamp Stamp, queue Queue) *Set {
 	if queue.AnyDeferred() && slices.ContainsFunc(s.digests, func(d digest) bool { return queue.Deferred(d.id()) }) {
 		return nil
 	}
-	if s.BehindLog() {
+	if s.latest().number > stamp.Number {
 		return nil
 	}
 	return s
 }
 
-// BehindLog reports whether the Log, as far as this process has read it, rules out a record with
-// these tags. Unlike Outdated, it counts the invalidations that the Log may have forgotten.
-func (s *Set) BehindLog() bool { return s.latest().number > s.start.Stamp.Number }
+// BeforeFloor reports whether an invalidation that concerns the entry, or one that it was built
+// from, may have been forgotten. Outdated does not count those that the Log has lost.
+func (s *Set) BeforeFloor() bool {
+	if s == nil {
+		return false
+	}
+	s.table.mu.RLock()
+	defer s.table.mu.RUnlock()
+	return s.oldest < s.table.floor.number
+}
 
 func (s *Set) latest() mark {
 	s.table.mu.RLock()
@@ -168,6 +179,7 @@ func (s *Set) Bytes() (n int) {
 type Inherited struct {
 	names   map[string]struct{}
 	tables  []*Table // other than the loader's own
+	oldest  *Set     // of those in the loader's own table
 	refusal error
 }
 
@@ -181,6 +193,9 @@ func (in *Inherited) Add(s *Set, home *Table) {
 	}
 	for _, name := range s.names {
 		in.names[name] = struct{}{}
+	}
+	if s.table == home && (in.oldest == nil || s.oldest < in.oldest.oldest) {
+		in.oldest = s
 	}
 	in.addTable(s.table, home)
 	for _, other := range s.foreign {
