@@ -22,7 +22,7 @@ func oneCache(query, origin, cache string) string {
 
 // A server is a real database with the SQL that is particular to it.
 type server struct {
-	start       func(testing.TB) *scratch.Database
+	start       func(testing.TB, ...string) *scratch.Database
 	key         string
 	table, json string // a row of every kind of value, and what it must become
 	sleep       string // an expression that takes %s seconds

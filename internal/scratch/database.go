@@ -1,9 +1,11 @@
 package scratch
 
 import (
+	"context"
 	"crypto/rand"
 	"net/url"
 	"os"
+	"path/filepath"
 )
 
 const databaseName = "levee"
@@ -16,6 +18,8 @@ type Database struct {
 	port     int
 	password string
 	stop     func()
+	// launch starts the server on a port, with further arguments. A pooler has none.
+	launch func(ctx context.Context, port int, args []string) error
 }
 
 func newDatabase(scheme string) (*Database, error) {
@@ -40,6 +44,16 @@ func (d *Database) url(user string) string {
 	u := url.URL{Scheme: d.scheme, User: url.UserPassword(user, d.password), Host: d.Addr(), Path: databaseName}
 	return u.String()
 }
+
+// Restart stops the server, and starts it on the same port and data with the given arguments in
+// place of those that it had.
+func (d *Database) Restart(ctx context.Context, args ...string) error {
+	d.stop()
+	return d.launch(ctx, d.port, args)
+}
+
+// DataDir returns the directory of the server's files.
+func (d *Database) DataDir() string { return filepath.Join(d.dir, "data") }
 
 // Close ends the server and removes its data.
 func (d *Database) Close() error {

@@ -15,15 +15,20 @@ import (
 // The limit is the account's, because MariaDB's max_connections stops at ten.
 const mysqlAccounts = `CREATE DATABASE IF NOT EXISTS %[1]s;
 CREATE USER IF NOT EXISTS 'admin'@'%[2]s' IDENTIFIED BY '%[3]s';
-GRANT ALL ON *.* TO 'admin'@'%[2]s';
+GRANT ALL ON *.* TO 'admin'@'%[2]s' WITH GRANT OPTION;
 CREATE USER IF NOT EXISTS 'app'@'%[2]s' IDENTIFIED BY '%[3]s' WITH MAX_USER_CONNECTIONS %[4]d;
 GRANT ALL ON %[1]s.* TO 'app'@'%[2]s';
 `
 
 // StartMySQL starts MariaDB or MySQL, which lets the account of URL hold
-// maxConnections connections.
-func StartMySQL(ctx context.Context, maxConnections int) (*Database, error) {
-	program, err := find("mariadbd", "mysqld")
+// maxConnections connections. args are further arguments of the server. The variable
+// LEVEE_MYSQLD chooses the program, where both are installed.
+func StartMySQL(ctx context.Context, maxConnections int, args ...string) (*Database, error) {
+	names := []string{"mariadbd", "mysqld"}
+	if chosen := os.Getenv("LEVEE_MYSQLD"); chosen != "" {
+		names = []string{chosen}
+	}
+	program, err := find(names...)
 	if err != nil {
 		return nil, err
 	}
@@ -31,15 +36,15 @@ func StartMySQL(ctx context.Context, maxConnections int) (*Database, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := d.startMySQL(ctx, program, maxConnections); err != nil {
+	if err := d.startMySQL(ctx, program, maxConnections, args); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
 
-func (d *Database) startMySQL(ctx context.Context, program string, maxConnections int) error {
+func (d *Database) startMySQL(ctx context.Context, program string, maxConnections int, args []string) error {
 	// A server that starts deletes the temporary tables in its tmpdir, so it must share it with none.
-	common := []string{"--no-defaults", "--datadir=" + filepath.Join(d.dir, "data"), "--tmpdir=" + d.dir}
+	common := []string{"--no-defaults", "--datadir=" + d.DataDir(), "--tmpdir=" + d.dir}
 	if os.Geteuid() == 0 {
 		common = append(common, "--user=root")
 	}
@@ -55,18 +60,27 @@ func (d *Database) startMySQL(ctx context.Context, program string, maxConnection
 	if err := os.WriteFile(initFile, accounts, 0o600); err != nil {
 		return err
 	}
-	return onFreePort(func(port int) error {
+	d.launch = func(ctx context.Context, port int, further []string) error {
 		args := slices.Concat(common, []string{
 			"--bind-address=" + loopback, "--port=" + strconv.Itoa(port), "--socket=mysql.sock",
 			"--init-file=" + initFile, "--skip-name-resolve", "--skip-log-bin", "--loose-mysqlx=OFF",
 			"--innodb-flush-log-at-trx-commit=0",
-		})
+		}, further)
 		s, err := serve(ctx, exec.Command(program, args...), d.dir, printed("ready for connections"))
 		if err == nil {
 			d.port, d.stop = port, s.Kill
 		}
 		return err
-	})
+	}
+	return onFreePort(func(port int) error { return d.launch(ctx, port, args) })
+}
+
+// WithBinlog is the arguments with which either server writes a log that can be followed.
+func WithBinlog() []string {
+	return []string{
+		"--log-bin=binlog", "--server-id=1", "--sync-binlog=0", "--binlog-format=ROW", "--binlog-row-metadata=FULL",
+		"--loose-gtid-mode=ON", "--loose-enforce-gtid-consistency=ON",
+	}
 }
 
 // mysqlInstaller returns the command that makes a data directory. MariaDB also

@@ -18,8 +18,8 @@ CREATE DATABASE %[1]s OWNER app
 `
 
 // StartPostgres starts PostgreSQL 14 or later, which lets the account of URL
-// hold maxConnections connections.
-func StartPostgres(ctx context.Context, maxConnections int) (*Database, error) {
+// hold maxConnections connections. args are further arguments of the server.
+func StartPostgres(ctx context.Context, maxConnections int, args ...string) (*Database, error) {
 	initdb, err := find("initdb")
 	if err != nil {
 		return nil, err
@@ -28,15 +28,15 @@ func StartPostgres(ctx context.Context, maxConnections int) (*Database, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := d.startPostgres(ctx, initdb, maxConnections); err != nil {
+	if err := d.startPostgres(ctx, initdb, maxConnections, args); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
 
-func (d *Database) startPostgres(ctx context.Context, initdb string, maxConnections int) error {
+func (d *Database) startPostgres(ctx context.Context, initdb string, maxConnections int, args []string) error {
 	postgres := filepath.Join(filepath.Dir(initdb), "postgres")
-	data := filepath.Join(d.dir, "data")
+	data := d.DataDir()
 
 	install := exec.Command(initdb, "-D", data, "--username=admin", "--auth-host=scram-sha-256",
 		"--auth-local=reject", "--no-sync", "--no-locale", "--encoding=UTF8")
@@ -50,17 +50,18 @@ func (d *Database) startPostgres(ctx context.Context, initdb string, maxConnecti
 			return err
 		}
 	}
-	return onFreePort(func(port int) error {
-		cmd := exec.Command(postgres, "-D", data, "-F", "-h", loopback, "-p", strconv.Itoa(port), "-k", "")
+	d.launch = func(ctx context.Context, port int, further []string) error {
+		cmd := exec.Command(postgres, append([]string{"-D", data, "-F", "-h", loopback, "-p", strconv.Itoa(port), "-k", ""}, further...)...)
 		if err := dropRoot(cmd); err != nil {
 			return err
 		}
-		s, err := serve(ctx, cmd, d.dir, printed("ready to accept connections"))
+		s, err := serve(ctx, cmd, d.dir, printed("ready to accept "))
 		if err == nil {
 			d.port, d.stop = port, func() { stopPostgres(s) }
 		}
 		return err
-	})
+	}
+	return onFreePort(func(port int) error { return d.launch(ctx, port, args) })
 }
 
 // stopPostgres asks first, because a killed server leaves its shared memory behind.

@@ -50,19 +50,19 @@ func Proxy(t testing.TB, targetAddr string) *TCPProxy {
 	return start(t, func(context.Context) (*TCPProxy, error) { return scratch.StartProxy(targetAddr) })
 }
 
-// MySQL starts MariaDB or MySQL.
-func MySQL(t testing.TB) *scratch.Database {
+// MySQL starts MariaDB or MySQL, with further arguments.
+func MySQL(t testing.TB, args ...string) *scratch.Database {
 	t.Helper()
 	return start(t, func(ctx context.Context) (*scratch.Database, error) {
-		return scratch.StartMySQL(ctx, MaxConnections)
+		return scratch.StartMySQL(ctx, MaxConnections, args...)
 	})
 }
 
-// Postgres starts PostgreSQL.
-func Postgres(t testing.TB) *scratch.Database {
+// Postgres starts PostgreSQL, with further arguments.
+func Postgres(t testing.TB, args ...string) *scratch.Database {
 	t.Helper()
 	return start(t, func(ctx context.Context) (*scratch.Database, error) {
-		return scratch.StartPostgres(ctx, MaxConnections)
+		return scratch.StartPostgres(ctx, MaxConnections, args...)
 	})
 }
 
