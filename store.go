@@ -13,6 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/levee/levee/internal/inside"
 	"github.com/levee/levee/internal/link"
 	"github.com/levee/levee/internal/pipe"
 	"github.com/levee/levee/internal/redisurl"
@@ -47,6 +48,13 @@ type Store struct {
 	client redis.UniversalClient // nil if it is the caller's
 	closed atomic.Bool
 	close  func() error
+}
+
+func init() {
+	inside.Of = func(store any) inside.Store {
+		s := store.(*Store)
+		return inside.Store{Pipe: s.pipe, Link: s.link, Names: s.names}
+	}
 }
 
 // flushOnClose is how long Close tries to send what is deferred.

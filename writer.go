@@ -13,6 +13,7 @@ import (
 // A Writer invalidates the keys of a cache that other processes read. It is for a service
 // that changes rows and has no loader for them. It lasts as long as its Store.
 type Writer[K comparable] struct {
+	name  string // empty inside a Cache
 	keys  *keys.Codec[K]
 	topic topic
 	store *Store // nil only inside a Cache without one
@@ -34,8 +35,11 @@ func NewWriter[K comparable](store *Store, cache string) (*Writer[K], error) {
 	case err != nil:
 		return nil, fmt.Errorf("levee: the key type cannot be used: %w", err)
 	}
-	return &Writer[K]{keys: codec, topic: store.link.AttachWriter(store.names.Cache(cache)), store: store}, nil
+	return &Writer[K]{name: cache, keys: codec, topic: store.link.AttachWriter(store.names.Cache(cache)), store: store}, nil
 }
+
+// Name returns the name of the cache.
+func (w *Writer[K]) Name() string { return w.name }
 
 // Invalidate is [Cache.Invalidate].
 func (w *Writer[K]) Invalidate(ctx context.Context, keys ...K) error {

@@ -80,6 +80,7 @@ func (l *Link) beat(shards []*pipe.Shard) (answered []beat, failure error) {
 		}
 		failure = cmp.Or(failure, l.repairHidden(b))
 	}
+	l.noteServers()
 
 	// A journal does not have the writes of a process of format 1.
 	journalsWhole := journalsRead && !l.format1Since(l.provenAt) && sent.Sub(l.provenAt) < format1SignLasts

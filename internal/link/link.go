@@ -57,9 +57,10 @@ type Link struct {
 	resends chan struct{}
 	tried   chan struct{}
 
-	proven atomic.Pointer[subscription] // the subscription that heard the last heartbeat
-	breaks atomic.Uint64
-	calls  atomic.Uint64 // counts the program's writes
+	proven  atomic.Pointer[subscription] // the subscription that heard the last heartbeat
+	servers atomic.Pointer[[]string]     // see Servers
+	breaks  atomic.Uint64
+	calls   atomic.Uint64 // counts the program's writes
 	// losses counts the times that writes may have been missed for good, and lossesTold those
 	// that the listeners know of. The time before the first link counts as one.
 	losses, lossesTold atomic.Uint64

@@ -102,6 +102,9 @@ func (g *Tags) Invalidate(ctx context.Context, ids []string) error {
 	return g.attach().Invalidate(ctx, ids)
 }
 
+// InvalidateAll invalidates every tag. An error means that this is deferred.
+func (g *Tags) InvalidateAll(ctx context.Context) error { return g.attach().InvalidateAll(ctx) }
+
 // Confirm asks for every invalidation up to now. The function that it returns waits, and
 // reports whether the table has them all.
 func (g *Tags) Confirm() (wait func(cancel <-chan struct{}) bool) {

@@ -10,7 +10,7 @@ import (
 
 // The limits on tags.
 const (
-	maxLength   = 256  // bytes
+	MaxLen      = 256  // bytes
 	maxPerEntry = 1024 // distinct ones, with those that it inherits
 )
 
@@ -30,8 +30,8 @@ func Check(name string) error {
 	switch {
 	case name == "":
 		return errors.New("a tag is empty")
-	case len(name) > maxLength:
-		return fmt.Errorf("the tag that begins with %q has %d bytes, and the limit is %d", name[:shown], len(name), maxLength)
+	case len(name) > MaxLen:
+		return fmt.Errorf("the tag that begins with %q has %d bytes, and the limit is %d", name[:shown], len(name), MaxLen)
 	}
 	return nil
 }

@@ -49,6 +49,9 @@ func (n Names) Journal(tag int) string { return n.Prefix + ":journal:{" + strcon
 // TagLog is the key that says when each tag was last invalidated. It shares a Cluster slot with the main journal.
 func (n Names) TagLog() string { return n.Prefix + ":tags:{0}" }
 
+// Follower is the key of a follower's lease and checkpoint.
+func (n Names) Follower(name string) string { return n.Prefix + ":follower:" + Escape(name) }
+
 // Ledger is the keys of an origin's permits: the ledger of format 1, the roster, and the
 // roster's indexes. The first is the hash tag of the rest, which puts all on one Cluster slot.
 func (n Names) Ledger(origin string) []string {

@@ -1,0 +1,109 @@
+package outbox
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/levee/levee/internal/catalog"
+	"github.com/levee/levee/internal/feed"
+)
+
+// Without AUTOINCREMENT an id would be used again, and a follower that has stalled could delete a row that it has not read.
+const sqliteOutbox = `CREATE TABLE IF NOT EXISTS %s (
+  id INTEGER PRIMARY KEY AUTOINCREMENT,
+  table_name TEXT NOT NULL,
+  old_row TEXT,
+  new_row TEXT
+)`
+
+func describeSQLite(ctx context.Context, c *conn, d *feed.Description) (layout, error) {
+	l := layout{table: c.tableName(), server: "sqlite", deleteWhere: "DELETE FROM " + c.tableName() + " WHERE"}
+	tables, err := catalog.SQLite(ctx, c.DB, c.wants, d)
+	if err != nil {
+		return l, err
+	}
+	existing := make(map[string]string)
+	var name, definition string
+	err = catalog.Each(ctx, c.DB, "SELECT name, sql FROM sqlite_master WHERE name LIKE 'levee%' AND type IN ('table', 'trigger')", nil,
+		func() { existing[name] = definition }, &name, &definition)
+	if existing[l.table] == "" {
+		c.reportTable(d, "does not exist", fmt.Sprintf(sqliteOutbox, l.table))
+	}
+	for _, t := range tables {
+		if c.NoTriggers || !t.Exists {
+			continue
+		}
+		if t.UniqueByExpression {
+			d.Report(feed.Advice, "the table "+t.Name+" has a unique index on an expression; a row that REPLACE removes for it is not followed")
+		}
+		triggers := c.sqliteTriggers(t)
+		if slices.ContainsFunc(triggers, func(t trigger) bool { return squeeze(existing[t.name]) != squeeze(t.create) }) {
+			var remedy []string
+			for _, trigger := range triggers {
+				remedy = append(remedy, "DROP TRIGGER IF EXISTS "+trigger.name, trigger.create)
+			}
+			reportTriggers(d, t.Want.Table, append(remedy, wholeTable(l.table, sqliteLiteral(t.Want.Table))))
+		}
+	}
+	return l, err
+}
+
+type trigger struct{ name, create string }
+
+// squeeze removes what an editor or another system's line ends may have changed in a statement.
+func squeeze(statement string) string { return strings.Join(strings.Fields(statement), " ") }
+
+// wholeTable is the statement that has all of a table invalidated. A set-up ends with it, to
+// make up for the changes that no trigger saw.
+func wholeTable(outbox, table string) string {
+	return "INSERT INTO " + outbox + " (table_name) VALUES (" + table + ")"
+}
+
+func sqliteLiteral(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+func (c *conn) sqliteTriggers(t catalog.SQLiteTable) []trigger {
+	table, name := catalog.Quote(t.Name), sqliteLiteral(t.Want.Table)
+	object := func(row string) string {
+		var pairs []string
+		for _, wanted := range t.Want.Columns {
+			value := row + "." + catalog.Quote(t.Columns[wanted].Name)
+			// JSON refuses a blob, which any column may hold, and the application's write would fail.
+			pairs = append(pairs, fmt.Sprintf(`%s, iif(typeof(%s) = 'blob', '\x' || hex(%[2]s), %[2]s)`, sqliteLiteral(wanted), value))
+		}
+		return "json_object(" + strings.Join(pairs, ", ") + ")"
+	}
+	add := func(event, when string, rows ...string) trigger {
+		var body strings.Builder
+		for _, r := range rows {
+			fmt.Fprintf(&body, "  INSERT INTO %s (table_name, old_row, new_row) SELECT %s, %s;\n", c.tableName(), name, r)
+		}
+		n := c.triggerName(t.Name, event)
+		return trigger{n, fmt.Sprintf("CREATE TRIGGER %s %s ON %s BEGIN\n%sEND", n, when, table, &body)}
+	}
+	triggers := []trigger{
+		add("insert", "AFTER INSERT", "NULL, "+object("NEW")),
+		add("update", "AFTER UPDATE", object("OLD")+", "+object("NEW")),
+		add("delete", "AFTER DELETE", object("OLD")+", NULL"),
+	}
+
+	// REPLACE removes the rows in its way without firing a trigger, so they are noted beforehand.
+	var onInsert, onUpdate []string
+	for _, index := range t.Unique {
+		var same, unchanged []string
+		for _, column := range index {
+			n := catalog.Quote(column.Name)
+			same = append(same, fmt.Sprintf("other.%s = NEW.%[1]s COLLATE %s", n, catalog.Quote(column.Collation)))
+			unchanged = append(unchanged, fmt.Sprintf("OLD.%s IS NEW.%[1]s", n))
+		}
+		if same != nil {
+			inTheWay := fmt.Sprintf("%s, NULL FROM %s AS other WHERE %s", object("other"), table, strings.Join(same, " AND "))
+			onInsert, onUpdate = append(onInsert, inTheWay), append(onUpdate, inTheWay+" AND NOT ("+strings.Join(unchanged, " AND ")+")")
+		}
+	}
+	if onInsert != nil {
+		triggers = append(triggers, add("replace", "BEFORE INSERT", onInsert...), add("collide", "BEFORE UPDATE", onUpdate...))
+	}
+	return triggers
+}

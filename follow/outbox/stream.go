@@ -1,0 +1,144 @@
+package outbox
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/levee/levee/internal/catalog"
+	"github.com/levee/levee/internal/feed"
+)
+
+const (
+	rowsAtOnce = 2000
+	// maxRowLen is the most that is read of an old or a new row. What is cut short does not parse.
+	maxRowLen = 8 << 10
+	// statementTimeout ends a query to a server that has gone silent.
+	statementTimeout = 10 * time.Second
+)
+
+// A stream reads the outbox, and deletes exactly the rows that it has read. Ids are given out
+// before their transactions commit, so a row can appear below one that has been seen, and
+// neither a cursor nor a range would do.
+type stream struct {
+	Config
+	*layout
+	wants []feed.Want
+	// Each look at the outbox has a number. drained is the last that found all there was.
+	looks, drained atomic.Uint64
+	hadRows        map[int]bool // of each table that is watched for TRUNCATE, once it has been looked at
+}
+
+func newStream(c *conn, l *layout) *stream {
+	return &stream{Config: c.Config, layout: l, wants: c.wants, hadRows: make(map[int]bool)}
+}
+
+func (s *stream) Read(ctx context.Context, sink feed.Sink) error {
+	// While Redis lacks some invalidations, their rows must stay. The stream then goes on above
+	// them, so that one dead shard does not hold up every key, and comes back for them later.
+	var above int64
+	var watchedAt time.Time
+	for {
+		look := s.looks.Add(1)
+		if time.Since(watchedAt) >= time.Second {
+			if err := s.watchForTruncate(ctx, sink); err != nil {
+				return err
+			}
+			watchedAt = time.Now()
+		}
+		ids, err := s.readRows(ctx, sink, above)
+		if err != nil {
+			return err
+		}
+		sink.Commit(s.server)
+		if len(ids) < rowsAtOnce && above == 0 {
+			s.drained.Store(look)
+		}
+
+		if len(ids) > 0 || above != 0 {
+			if above, err = s.finish(ctx, sink, ids, above); err != nil {
+				return err
+			}
+		}
+		if len(ids) == rowsAtOnce {
+			continue
+		}
+		select {
+		case <-time.After(s.PollEvery):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// finish deletes the rows once they have been invalidated, and returns where the next look begins.
+func (s *stream) finish(ctx context.Context, sink feed.Sink, ids []int64, above int64) (int64, error) {
+	safe, err := sink.Settle(ctx)
+	switch {
+	case err != nil:
+		return 0, err
+	case !safe:
+		return slices.Max(append(ids, above)), nil
+	case len(ids) == 0:
+		return 0, nil
+	}
+	list := make([]string, len(ids))
+	for i, id := range ids {
+		list[i] = strconv.FormatInt(id, 10)
+	}
+	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
+	defer cancel()
+	_, err = s.DB.ExecContext(ctx, s.deleteWhere+" id IN ("+strings.Join(list, ",")+")")
+	return 0, err
+}
+
+func (s *stream) readRows(ctx context.Context, sink feed.Sink, above int64) (ids []int64, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
+	defer cancel()
+	query := fmt.Sprintf("SELECT id, table_name, substr(old_row, 1, %d), substr(new_row, 1, %[1]d) FROM %s WHERE id > %d ORDER BY id LIMIT %d",
+		maxRowLen, s.table, above, rowsAtOnce)
+	var id int64
+	var table string
+	var before, after sql.NullString
+	err := catalog.Each(ctx, s.DB, query, nil, func() {
+		ids = append(ids, id)
+		s.pass(sink, table, before, after)
+	}, &id, &table, &before, &after)
+	return ids, err
+}
+
+// watchForTruncate invalidates all that depends on a table that has become empty.
+func (s *stream) watchForTruncate(ctx context.Context, sink feed.Sink) error {
+	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
+	defer cancel()
+	for table, query := range s.emptiable {
+		hasRows := false
+		if err := catalog.Each(ctx, s.DB, query, nil, func() { hasRows = true }, new(int)); err != nil {
+			return err
+		}
+		if had, known := s.hadRows[table]; !hasRows && (had || !known) {
+			sink.Unknown(table, "the table is empty, and may have been truncated")
+		}
+		s.hadRows[table] = hasRows
+	}
+	return nil
+}
+
+// Visible need not wait, as a row of the outbox is seen along with its transaction's other changes.
+func (*stream) Visible() func(context.Context) (bool, error) {
+	return func(context.Context) (bool, error) { return true, nil }
+}
+
+func (s *stream) Head(context.Context) (func() bool, error) {
+	begun := s.looks.Load()
+	return func() bool { return s.drained.Load() > begun }, nil
+}
+
+func (*stream) Release(string) {}
+
+func (*stream) Close() {}
