@@ -95,3 +95,18 @@ groups:
         annotations:
           summary: The filter of {{ $labels.cache }} is not in use on {{ $labels.instance }}
           description: Reads of absent keys reach the database. Look for failed scans, and at the link to Redis.
+
+      - alert: LeveeFollowerBehind
+        expr: max by (job, follower) (levee_follower_lag_seconds) > 30
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The follower {{ $labels.follower }} is {{ $value | humanizeDuration }} behind its database"
+          description: Changes since then may be served stale, and new rows hidden by a filter. The log says what holds it up.
+
+      - alert: LeveeFollowerClearsOften
+        expr: sum by (job, follower) (increase(levee_follower_clears_total[15m])) > 100
+        labels: {severity: warning}
+        annotations:
+          summary: The follower {{ $labels.follower }} keeps invalidating whole caches
+          description: Their reloads use up the budget. Unless a rule asks for it, the log gives the reason.

@@ -21,6 +21,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/follow"
 	"github.com/levee/levee/internal/metrics"
 	"github.com/levee/levee/internal/testserver"
 	"github.com/levee/levee/leveeotel"
@@ -78,6 +79,7 @@ func TestEveryMetricIsReportedAsItsKindUntilUnregistered(t *testing.T) {
 		leveeotel.InstrumentConfig{MeterProvider: provider})
 	registration, err := leveeotel.Register(leveeotel.Config{
 		Store: store, Origins: []*levee.Origin{db}, Caches: []leveeotel.Cache{c, withFilter{}}, MeterProvider: provider,
+		Followers: []leveeotel.Follower{follower{}},
 	})
 	must(t, err)
 	for range 3 {
@@ -233,3 +235,8 @@ func TestBatchHasOneSpanAndABoundedListOfKeys(t *testing.T) {
 		t.Errorf("values %v, spans %v", values, ended)
 	}
 }
+
+type follower follow.Stats
+
+func (follower) Name() string          { return "shop" }
+func (f follower) Stats() follow.Stats { return follow.Stats(f) }

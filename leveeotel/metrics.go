@@ -24,6 +24,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/follow"
 	"github.com/levee/levee/internal/metrics"
 )
 
@@ -35,14 +36,21 @@ type Cache interface {
 	Stats() levee.Stats
 }
 
-// Config says what to report. A nil store, origin or cache is left out.
+// A Follower is a [follow.Follower].
+type Follower interface {
+	Name() string
+	Stats() follow.Stats
+}
+
+// Config says what to report. Anything nil is left out.
 //
 // Caches that share a name are reported as one, and so are origins. An origin with
 // no name is called "default". A byte of a name that is not UTF-8 is written as \xNN.
 type Config struct {
-	Store   *levee.Store
-	Origins []*levee.Origin
-	Caches  []Cache
+	Store     *levee.Store
+	Origins   []*levee.Origin
+	Caches    []Cache
+	Followers []Follower
 	// MeterProvider is the global one by default.
 	MeterProvider metric.MeterProvider
 }
@@ -66,7 +74,7 @@ func Register(cfg Config) (metric.Registration, error) {
 		instruments[m], all = instrument, append(all, instrument)
 	}
 
-	sources := metrics.NewSources(cfg.Store, cfg.Origins, cfg.Caches)
+	sources := metrics.NewSources(cfg.Store, cfg.Origins, cfg.Caches, cfg.Followers)
 	registration, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		for _, s := range sources.Read() {
 			switch instrument := instruments[s.Metric]; {

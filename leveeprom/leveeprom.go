@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/follow"
 	"github.com/levee/levee/internal/metrics"
 )
 
@@ -23,21 +24,28 @@ type Cache interface {
 	Stats() levee.Stats
 }
 
+// A Follower is a [follow.Follower].
+type Follower interface {
+	Name() string
+	Stats() follow.Stats
+}
+
 // Config says what to report. Anything nil is left out.
 //
 // Caches that share a name are reported as one, and so are origins. An origin with
 // no name is called "default". A byte of a name that is not UTF-8 is written as \xNN.
 type Config struct {
-	Store   *levee.Store
-	Origins []*levee.Origin
-	Caches  []Cache
+	Store     *levee.Store
+	Origins   []*levee.Origin
+	Caches    []Cache
+	Followers []Follower
 }
 
 // NewCollector returns a collector of what cfg lists. A registry takes one; to
 // have several, give each a label of its own with [prometheus.WrapRegistererWith].
 func NewCollector(cfg Config) prometheus.Collector {
 	c := &collector{
-		sources: metrics.NewSources(cfg.Store, cfg.Origins, cfg.Caches),
+		sources: metrics.NewSources(cfg.Store, cfg.Origins, cfg.Caches, cfg.Followers),
 		descs:   make(map[*metrics.Metric]*prometheus.Desc),
 	}
 	for _, m := range metrics.All() {

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/follow"
 	"github.com/levee/levee/internal/testserver"
 	"github.com/levee/levee/leveeprom"
 )
@@ -154,9 +155,10 @@ func TestAlertRulesUseSeriesThatExist(t *testing.T) {
 	must(t, err)
 	defer store.Close()
 	text := scrape(t, leveeprom.Config{
-		Store:   store,
-		Origins: []*levee.Origin{origin(t, levee.OriginConfig{})},
-		Caches:  []leveeprom.Cache{fixed{"c", levee.Stats{Filter: levee.FilterStats{Enabled: true}}}},
+		Store:     store,
+		Origins:   []*levee.Origin{origin(t, levee.OriginConfig{})},
+		Caches:    []leveeprom.Cache{fixed{"c", levee.Stats{Filter: levee.FilterStats{Enabled: true}}}},
+		Followers: []leveeprom.Follower{follower{}},
 	})
 	exists := func(pattern string) bool { return regexp.MustCompile("(?m)^" + pattern).MatchString(text) }
 
@@ -192,3 +194,8 @@ func TestAlertRulesUseSeriesThatExist(t *testing.T) {
 		}
 	}
 }
+
+type follower follow.Stats
+
+func (follower) Name() string          { return "shop" }
+func (f follower) Stats() follow.Stats { return follow.Stats(f) }

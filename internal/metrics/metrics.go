@@ -23,10 +23,11 @@ type Label struct{ Prometheus, OTel string }
 
 // The labels. None ever holds a key, so traffic cannot add a series.
 var (
-	CacheLabel   = Label{"cache", "levee.cache.name"}
-	originLabel  = Label{"origin", "levee.origin.name"}
-	outcomeLabel = Label{"outcome", "levee.read.outcome"}
-	reasonLabel  = Label{"reason", "levee.shed.reason"}
+	CacheLabel    = Label{"cache", "levee.cache.name"}
+	originLabel   = Label{"origin", "levee.origin.name"}
+	followerLabel = Label{"follower", "levee.follower.name"}
+	outcomeLabel  = Label{"outcome", "levee.read.outcome"}
+	reasonLabel   = Label{"reason", "levee.shed.reason"}
 )
 
 // A Metric is one family of series.
@@ -61,7 +62,8 @@ func (m *Metric) Whole() bool { return m.Unit != "s" && m.Unit != "1" }
 
 // All returns every metric.
 func All() []*Metric {
-	return slices.Concat(cacheTable.metrics(), []*Metric{LoadDuration}, filterTable.metrics(), originTable.metrics(), storeTable.metrics())
+	return slices.Concat(cacheTable.metrics(), []*Metric{LoadDuration}, filterTable.metrics(), originTable.metrics(), storeTable.metrics(),
+		followerTable.metrics())
 }
 
 // A row is a metric, and the way to read it from stats of type S.

@@ -31,6 +31,7 @@ func TestEachStatIsInExactlyOneSeries(t *testing.T) {
 	covers(t, filterTable, "Enabled")
 	covers(t, originTable)
 	covers(t, storeTable)
+	covers(t, followerTable)
 }
 
 func covers[S any](t *testing.T, rows table[S], except ...string) {
@@ -88,11 +89,25 @@ func TestPackageLeveeLinksNoOptionalPart(t *testing.T) {
 	}
 	for _, dep := range deps {
 		for _, banned := range []string{
-			"prometheus", "opentelemetry", "/leveeprom", "/leveeotel", "/internal/metrics", "/dashboard", "/zklock", "zookeeper",
+			"prometheus", "opentelemetry", "/leveeprom", "/leveeotel", "/internal/metrics", "/dashboard", "/zklock", "/follow", "go-mysql", "zookeeper",
 			"go-sql-driver", "jackc", "sqlite", "spf13", "lipgloss", "isatty", "yaml", "miniredis",
 		} {
 			if strings.Contains(dep, banned) {
 				t.Errorf("package levee links %s", dep)
+			}
+		}
+	}
+}
+
+func TestEachSourceOfChangesLinksOnlyItsOwnDriver(t *testing.T) {
+	for source, banned := range map[string][]string{
+		"outbox": {"jackc", "mysql", "sqlite"}, "pglog": {"mysql", "sqlite"}, "binlog": {"jackc", "sqlite"},
+	} {
+		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../../follow/"+source).Output()
+		must(t, err)
+		for _, name := range banned {
+			if strings.Contains(string(out), name) {
+				t.Errorf("package %s links %s", source, name)
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/follow"
 )
 
 // A Source has a name and stats of type S.
@@ -23,18 +24,26 @@ type Source[S any] interface {
 // labels would fail the whole scrape, and a suffix by position would give one
 // origin's history to another when a deploy changes their order.
 type Sources struct {
-	store   *levee.Store
-	origins map[string][]*levee.Origin
-	caches  map[string][]Source[levee.Stats]
+	store     *levee.Store
+	origins   map[string][]*levee.Origin
+	caches    map[string][]Source[levee.Stats]
+	followers map[string][]Source[follow.Stats]
 }
 
 // NewSources leaves out what is nil, and counts once what is listed twice.
-func NewSources[C Source[levee.Stats]](store *levee.Store, origins []*levee.Origin, caches []C) *Sources {
-	all := make([]Source[levee.Stats], len(caches))
-	for i, c := range caches {
-		all[i] = c
+func NewSources[C Source[levee.Stats], F Source[follow.Stats]](store *levee.Store, origins []*levee.Origin, caches []C, followers []F) *Sources {
+	return &Sources{
+		store: store, origins: byName(origins),
+		caches: byName(asSources[levee.Stats](caches)), followers: byName(asSources[follow.Stats](followers)),
 	}
-	return &Sources{store: store, origins: byName(origins), caches: byName(all)}
+}
+
+func asSources[S any, T Source[S]](list []T) []Source[S] {
+	all := make([]Source[S], len(list))
+	for i, source := range list {
+		all[i] = source
+	}
+	return all
 }
 
 func byName[T interface{ Name() string }](sources []T) map[string][]T {
@@ -102,6 +111,9 @@ func (s *Sources) Read() (samples []Sample) {
 	}
 	for name, origins := range s.origins {
 		samples = append(samples, originTable.read(statsOf[levee.OriginStats](origins), name)...)
+	}
+	for name, followers := range s.followers {
+		samples = append(samples, followerTable.read(statsOf[follow.Stats](followers), name)...)
 	}
 	if s.store != nil {
 		samples = append(samples, storeTable.read([]levee.StoreStats{s.store.Stats()})...)

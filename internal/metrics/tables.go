@@ -1,6 +1,9 @@
 package metrics
 
-import "github.com/levee/levee"
+import (
+	"github.com/levee/levee"
+	"github.com/levee/levee/follow"
+)
 
 // Dashboards and alerts depend on these names: add to them, and change none.
 
@@ -124,4 +127,19 @@ var storeTable = newTable(nil,
 		func(s levee.StoreStats) uint64 { return s.Outages }),
 	counter("levee.store.relinks", "{relink}", "Times that the link has come back after a break.",
 		func(s levee.StoreStats) uint64 { return s.Relinks }),
+)
+
+var followerTable = newTable([]Label{followerLabel},
+	gauge("levee.follower.lag", "s", "Age above which every commit is known to have been invalidated, by any process.", greatest,
+		func(s follow.Stats) float64 { return s.Lag.Seconds() }),
+	gauge("levee.follower.active", "", "1 while this process is the one that follows.", greatest,
+		func(s follow.Stats) int { return flag(s.Active) }),
+	gauge("levee.follower.failing", "", "1 while a problem keeps the follower behind.", greatest,
+		func(s follow.Stats) int { return flag(s.Problem != nil) }),
+	counter("levee.follower.rows", "{row}", "Changed rows that this process has read. An update has two.",
+		func(s follow.Stats) uint64 { return s.Rows }),
+	counter("levee.follower.invalidations", "{write}", "Keys and tags that it has invalidated.",
+		func(s follow.Stats) uint64 { return s.Invalidations }),
+	counter("levee.follower.clears", "{write}", "Times that it has invalidated a whole cache, or every tag.",
+		func(s follow.Stats) uint64 { return s.Clears }),
 )
