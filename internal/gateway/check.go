@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/levee/levee"
@@ -32,9 +33,6 @@ type shape struct {
 // describe has the database prepare a query, under the budget like any other work. refusal is
 // what it has against the query, and err is the connection's.
 func (d *database) describe(ctx context.Context, query string, withColumns bool) (_ shape, refusal, err error) {
-	if d.noPermit != nil {
-		return shape{}, nil, d.noPermit
-	}
 	type description struct {
 		shape
 		refusal error
@@ -55,20 +53,44 @@ func (d *database) describe(ctx context.Context, query string, withColumns bool)
 		result <- s
 		return ctx.Err()
 	}
+	if err := d.underPermit(ctx, try); err != nil {
+		return shape{}, nil, err
+	}
+	s := <-result
+	return s.shape, s.refusal, nil
+}
+
+// underPermit is Origin.Do for a check at start, when a process may have no permit yet.
+func (d *database) underPermit(ctx context.Context, try func(context.Context) error) error {
+	if d.noPermit != nil {
+		return d.noPermit
+	}
 	deadline := time.Now().Add(d.patience)
-	err = d.origin.Do(ctx, try)
-	for errors.Is(err, levee.ErrOverloaded) && time.Now().Before(deadline) { // a newcomer has no permit at first
+	err := d.origin.Do(ctx, try)
+	for errors.Is(err, levee.ErrOverloaded) && time.Now().Before(deadline) {
 		time.Sleep(askEvery)
 		err = d.origin.Do(ctx, try)
 	}
 	if errors.Is(err, levee.ErrOverloaded) {
 		d.noPermit = err
 	}
-	if err != nil {
-		return shape{}, nil, err
+	return err
+}
+
+// besideLoads is underPermit for a check that has a connection and a time limit of its own.
+func (d *database) besideLoads(ctx context.Context, check func() error) error {
+	var began atomic.Bool
+	result := make(chan error, 1)
+	err := d.underPermit(ctx, func(context.Context) error {
+		began.Store(true)
+		d.makeRoom()
+		result <- check()
+		return nil // a wrong set-up is no failure of the database
+	})
+	if began.Load() {
+		return <-result
 	}
-	s := <-result
-	return s.shape, s.refusal, nil
+	return err
 }
 
 // addColumns asks for none of a query's rows, as not every driver tells its columns without a result.

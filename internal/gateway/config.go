@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -22,6 +23,8 @@ type config struct {
 	store    levee.StoreConfig
 	origins  []*originConfig
 	caches   []*cacheConfig
+
+	onlyFollows bool // it is read for levee follow
 }
 
 type originConfig struct {
@@ -29,6 +32,7 @@ type originConfig struct {
 	patience time.Duration // in place of permitPatience, for tests
 	path     string
 	url      string
+	follow   followConfig
 }
 
 // readConfig fails only if the file is not YAML. Other mistakes are in src.
@@ -41,12 +45,30 @@ func readConfig(file string) (*config, error) {
 }
 
 func parseConfig(file string, data []byte, lookupEnv func(string) (string, bool)) (*config, error) {
+	c := new(config)
+	if err := c.read(file, data, lookupEnv); err != nil {
+		return nil, err
+	}
+	c.whileValid(c.crossCheck)
+	return c, nil
+}
+
+// whileValid takes steps until there is a mistake, as the later ones would only repeat it.
+func (c *config) whileValid(steps ...func()) {
+	for _, step := range steps {
+		if len(c.src.mistakes) == 0 {
+			step()
+		}
+	}
+}
+
+func (c *config) read(file string, data []byte, lookupEnv func(string) (string, bool)) error {
 	src := &source{name: file, lookupEnv: lookupEnv, lines: map[string]int{}, secrets: map[string]string{}}
 	root, err := src.document(data)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	c := &config{src: src, dir: filepath.Dir(file)}
+	c.src, c.dir = src, filepath.Dir(file)
 	setting{src: src, node: root}.fields(map[string]reader{
 		"token":      text(&c.tokens.full),
 		"read_token": text(&c.tokens.read),
@@ -56,10 +78,7 @@ func parseConfig(file string, data []byte, lookupEnv func(string) (string, bool)
 		"caches":     named(c.readCache),
 		"dashboard":  func(s setting) { s.fields(map[string]reader{"hide_keys": boolean(&c.hideKeys)}) },
 	}, "origins", "caches")
-	if len(src.mistakes) == 0 {
-		c.crossCheck()
-	}
-	return c, nil
+	return nil
 }
 
 // Names go into URLs and metric labels as they are.
@@ -96,7 +115,7 @@ func (c *config) readRedis(s setting) {
 func (c *config) readOrigin(name string, s setting) {
 	o := &originConfig{path: s.path}
 	o.Name = name
-	s.fields(map[string]reader{
+	readers := map[string]reader{
 		"url":             address(&o.url),
 		"max_loads":       integer(&o.MaxLoads),
 		"fleet_max_loads": integer(&o.FleetMaxLoads),
@@ -107,7 +126,9 @@ func (c *config) readOrigin(name string, s setting) {
 		"timeout":         duration(&o.Timeout),
 		"break_at":        number(&o.BreakAt),
 		"break_for":       duration(&o.BreakFor),
-	}, "url")
+	}
+	maps.Copy(readers, o.follow.readers())
+	s.fields(readers, "url")
 	c.origins = append(c.origins, o)
 }
 
@@ -116,9 +137,10 @@ func (c *config) crossCheck() {
 	var origins []string
 	for _, o := range c.origins {
 		origins = append(origins, o.Name)
-		if o.FleetMaxLoads > 0 && c.redisURL == "" {
+		if o.FleetMaxLoads > 0 && c.redisURL == "" && !c.onlyFollows {
 			c.src.report(o.path+".fleet_max_loads", "needs a redis section; for one process, use max_loads")
 		}
+		c.crossCheckFollowing(o)
 	}
 	for _, k := range c.caches {
 		if !slices.Contains(origins, k.origin) {

@@ -30,6 +30,8 @@ type cacheConfig struct {
 	keysQuery string
 	pins      []string
 	warmHot   bool
+	rules     []*ruleConfig
+	speller   speller
 }
 
 func (k *cacheConfig) report(setting, format string, args ...any) {
@@ -39,6 +41,10 @@ func (k *cacheConfig) report(setting, format string, args ...any) {
 func (c *config) readCache(name string, s setting) {
 	k := &cacheConfig{src: c.src, path: s.path}
 	k.Name = name
+	required := []string{"origin", "query", "ttl"}
+	if c.onlyFollows {
+		required = nil
+	}
 	s.fields(map[string]reader{
 		"origin":                 text(&k.origin),
 		"key":                    items(k.readKeyPart),
@@ -46,6 +52,7 @@ func (c *config) readCache(name string, s setting) {
 		"batch_query":            text(&k.batchText),
 		"empty":                  either(&k.emptyOK, "not_found", "ok"),
 		"tags":                   items(k.readTag),
+		"invalidate_on":          items(k.readRule),
 		"rows":                   either(&k.manyRows, "one", "many"),
 		"key_pattern":            scalar(&k.pattern, wholeKeyPattern),
 		"filter":                 k.readFilter,
@@ -62,7 +69,7 @@ func (c *config) readCache(name string, s setting) {
 		"local_size":             integer(&k.LocalSize),
 		"local_bytes":            integer(&k.LocalBytes),
 		"local_ttl":              duration(&k.LocalTTL),
-	}, "origin", "query", "ttl")
+	}, required...)
 	if !k.key.declared {
 		k.key.parts = []keyPart{{pattern: k.pattern}}
 	}
@@ -81,7 +88,7 @@ func (k *cacheConfig) version() string {
 		}
 	}
 	for _, t := range k.tags {
-		text = fmt.Appendf(text, "\x00tag %q", t.text)
+		text = fmt.Appendf(text, "\x00tag %q", t.Text)
 	}
 	if k.batchText != "" {
 		text = fmt.Appendf(text, "\x00batch %q", k.batchText)

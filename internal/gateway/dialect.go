@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/levee/levee/follow"
+	"github.com/levee/levee/internal/mysqlurl"
 	"github.com/levee/levee/internal/secreturl"
 )
 
@@ -25,14 +27,16 @@ type dialect interface {
 	// explain wraps an error of the driver in what it means here, if anything:
 	// context.DeadlineExceeded, errUnusable or levee.ErrNotFound.
 	explain(err error) error
+	// follow returns the source of the database's changes, and the pool that it uses, if any.
+	follow(followConfig) (follow.Source, *sql.DB, error)
 }
 
 // errUnusable marks a load that failed over one key's data. The breaker does not
 // count it, or a reader could shut out all others by asking for such keys.
 var errUnusable = errors.New("no value can be made for this key")
 
-// The parsers' own errors are withheld, because they quote the URL with its password.
-var errURL = errors.New("the driver does not accept this URL; check its port and parameters, and percent-encode its password")
+// errURL is for either driver. Their own errors quote the URL with its password.
+var errURL = mysqlurl.ErrURL
 
 func newDialect(url, dir string) (dialect, error) {
 	var newServer func(url string) (dialect, error)

@@ -6,74 +6,23 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"net/url"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
+
+	"github.com/levee/levee/internal/mysqlurl"
 )
 
 type mysqlDialect struct {
+	url    string
 	config *mysql.Config
 	utc    bool // the session's time zone, unless the URL sets another
 }
 
-func newMySQL(rawURL string) (dialect, error) {
-	u, err := url.Parse(rawURL)
-	if err != nil {
-		return nil, errURL
-	}
-	params, utc, err := mysqlParameters(u.RawQuery)
-	if err != nil {
-		return nil, err
-	}
-	config, err := mysql.ParseDSN("tcp(" + u.Host + ")/?" + params)
-	if err != nil {
-		return nil, errURL
-	}
-	if config.DBName = strings.TrimPrefix(u.Path, "/"); config.DBName == "" || u.Host == "" {
-		return nil, errors.New("must name a host and a database, as in mysql://user:password@host:3306/database")
-	}
-	config.User = u.User.Username()
-	config.Passwd, _ = u.User.Password()
-	// Whatever the URL says, keys are bound by the server, and times come as text,
-	// which also holds a zero date.
-	config.InterpolateParams, config.MultiStatements, config.ParseTime = false, false, false
-	config.Logger = &mysql.NopLogger{}
-	return mysqlDialect{config, utc}, nil
-}
-
-var (
-	// dsnEscaper escapes only what the driver would misread. It decodes no name, and only
-	// some values, so it would take the rest of a URL's escapes literally.
-	dsnEscaper = strings.NewReplacer("%", "%25", "&", "%26", "+", "%2B", "/", "%2F")
-	// timeZoneName matches each way to name the session's time zone.
-	timeZoneName = regexp.MustCompile(`(?i)^(@@(session\.|local\.)?)?time_zone$`)
-)
-
-// mysqlParameters rewrites a URL's query for the driver, and sets the time zone to UTC unless
-// the query sets it. It keeps the order, in which the server sets variables that affect each other.
-func mysqlParameters(query string) (params string, utc bool, err error) {
-	var pairs []string
-	utc = true
-	for pair := range strings.SplitSeq(query, "&") {
-		if pair == "" {
-			continue
-		}
-		name, value, _ := strings.Cut(pair, "=")
-		name, nameErr := url.QueryUnescape(name)
-		value, valueErr := url.QueryUnescape(value)
-		if nameErr != nil || valueErr != nil || name == "strict" { // the driver panics at strict
-			return "", false, errURL
-		}
-		utc = utc && !timeZoneName.MatchString(name)
-		pairs = append(pairs, dsnEscaper.Replace(name)+"="+dsnEscaper.Replace(value))
-	}
-	if utc {
-		pairs = append(pairs, "time_zone="+dsnEscaper.Replace("'+00:00'"))
-	}
-	return strings.Join(pairs, "&"), utc, nil
+func newMySQL(url string) (dialect, error) {
+	config, utc, err := mysqlurl.Parse(url)
+	return mysqlDialect{url, config, utc}, err
 }
 
 func (d mysqlDialect) open(timeout time.Duration) (*sql.DB, error) {

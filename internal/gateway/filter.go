@@ -51,7 +51,7 @@ func (l loader) scanKeys(visit func(key string)) error {
 				name := columns[i].DatabaseTypeName()
 				choices[i%parts] = append(choices[i%parts], spellingsOf(v, name, l.db.dialect.form(name))...)
 			}
-			l.visitKeys(choices, nil, visit)
+			l.key.visitKeys(choices, nil, visit)
 		}
 		return rows.Err()
 	})
@@ -74,21 +74,6 @@ func besideStoredText(query string, columns []string) string {
 		selected += ", CAST(listed.`" + strings.ReplaceAll(name, "`", "``") + "` AS CHAR)"
 	}
 	return "SELECT " + selected + " FROM " + subquery(query) + " AS listed"
-}
-
-// visitKeys visits each key that begins with the chosen parts, and goes on with one of each choices.
-func (l loader) visitKeys(choices [][]string, chosen []string, visit func(key string)) {
-	if len(choices) == 0 {
-		visit(l.key.textOf(slices.Clone(chosen)))
-		return
-	}
-	var done []string
-	for _, spelling := range choices[0] {
-		if spelling = l.key.parts[len(chosen)].normal(spelling); spelling != noKey && !slices.Contains(done, spelling) {
-			done = append(done, spelling)
-			l.visitKeys(choices[1:], append(chosen, spelling), visit)
-		}
-	}
 }
 
 // spellingsOf returns a driver's value as an answer shows it, as database/sql makes a string

@@ -19,11 +19,12 @@ import (
 
 // A gateway is a config at work.
 type gateway struct {
-	log       *slog.Logger
-	store     *levee.Store // nil without Redis
-	databases map[string]*database
-	caches    map[string]*cache
-	monitors  monitors
+	log        *slog.Logger
+	store      *levee.Store // nil without Redis
+	databases  map[string]*database
+	caches     map[string]*cache
+	followings []*following
+	monitors   monitors
 
 	running context.Context // ends when the gateway closes
 	stop    context.CancelFunc
@@ -38,26 +39,37 @@ type cache struct {
 	largestValue atomic.Int64
 }
 
-// prepare returns a gateway whose queries all prepare, or every mistake that it finds.
-// addCache is then called for each cache.
-func prepare(ctx context.Context, cfg *config, log *slog.Logger, addCache func(*gateway, loader)) (*gateway, error) {
+func newGateway(log *slog.Logger) *gateway {
 	g := &gateway{log: log, databases: map[string]*database{}, caches: map[string]*cache{}}
 	g.running, g.stop = context.WithCancel(context.Background())
+	return g
+}
+
+// prepare returns a gateway whose queries all prepare, or every mistake that it finds. addCache is
+// then called for each cache, and addFollower for each origin that is followed.
+func prepare(ctx context.Context, cfg *config, log *slog.Logger, addCache func(*gateway, loader),
+	addFollower func(*gateway, context.Context, *following) error,
+) (*gateway, error) {
+	g := newGateway(log)
 	var loaders []loader
-	for _, step := range []func(){
+	cfg.whileValid(
 		func() { g.openStore(cfg) },
 		func() { g.openDatabases(cfg) },
+		func() { g.followings = newFollowings(cfg) },
 		func() { loaders = g.checkQueries(ctx, cfg) },
+		func() { g.eachFollowing(ctx, (*following).learnColumns) },
 		func() {
 			for _, l := range loaders {
 				addCache(g, l)
 			}
 		},
-	} {
-		if len(cfg.src.mistakes) == 0 {
-			step()
-		}
-	}
+		func() {
+			g.eachFollowing(ctx, func(f *following, ctx context.Context) error {
+				f.advise(log)
+				return addFollower(g, ctx, f)
+			})
+		},
+	)
 	if err := cfg.src.err(); err != nil {
 		g.close()
 		return nil, cmp.Or(ctx.Err(), err) // a check that was cut short has found no mistake
@@ -67,7 +79,7 @@ func prepare(ctx context.Context, cfg *config, log *slog.Logger, addCache func(*
 
 // open returns a gateway that is ready for requests.
 func open(ctx context.Context, cfg *config, log *slog.Logger) (*gateway, error) {
-	g, err := prepare(ctx, cfg, log, (*gateway).openCache)
+	g, err := prepare(ctx, cfg, log, (*gateway).openCache, (*gateway).startFollower)
 	if err != nil {
 		return nil, err
 	}
@@ -129,6 +141,9 @@ func (g *gateway) libraryConfig(l loader) levee.Config[string, value] {
 	if l.tags != nil {
 		cfg.Tags = l.tagsOf
 	}
+	if l.rules != nil && (cfg.SlideUpTo <= 0 || cfg.SlideUpTo > cfg.TTL) { // the library refuses any other only without a TTLFunc
+		cfg.TTLFunc = l.speller.ttlFunc(l.cacheConfig, g.log)
+	}
 	if cfg.Filter != nil {
 		cfg.Filter.Keys = l.keys
 	}
@@ -176,6 +191,9 @@ func (g *gateway) close() {
 	g.stop()
 	g.workers.Wait()
 	g.monitors.close()
+	for _, f := range g.followings {
+		f.close()
+	}
 	for _, c := range g.caches {
 		_ = c.Close() // it has no error to give
 	}

@@ -3,6 +3,7 @@ package gateway
 import (
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -125,4 +126,19 @@ func (f *keyForm) index(name string) int {
 		}
 	}
 	return -1
+}
+
+// visitKeys visits each key that begins with the chosen parts, and goes on with one of each choices.
+func (f *keyForm) visitKeys(choices [][]string, chosen []string, visit func(key string)) {
+	if len(choices) == 0 {
+		visit(f.textOf(slices.Clone(chosen)))
+		return
+	}
+	var done []string
+	for _, spelling := range choices[0] {
+		if spelling = f.parts[len(chosen)].normal(spelling); spelling != noKey && !slices.Contains(done, spelling) {
+			done = append(done, spelling)
+			f.visitKeys(choices[1:], append(chosen, spelling), visit)
+		}
+	}
 }

@@ -20,7 +20,7 @@ type monitors struct {
 func (g *gateway) newMonitors(cfg *config) monitors {
 	board := dashboard.New(dashboard.Config{Store: g.store, HideKeys: cfg.hideKeys})
 	registry := prometheus.NewRegistry()
-	measured := leveeprom.Config{Store: g.store}
+	measured := leveeprom.Config{Store: g.store, Followers: followersOf(g.followings)}
 	for _, o := range cfg.origins {
 		d := g.databases[o.Name]
 		board.AddOrigin(d.origin)

@@ -59,7 +59,7 @@ func Check(ctx context.Context, file string, opts Options) error {
 	if _, err := addressOf(opts.Listen, cfg.tokens.full); err != nil {
 		return err
 	}
-	g, err := prepare(ctx, cfg, opts.Log, (*gateway).tryCache)
+	g, err := prepare(ctx, cfg, opts.Log, (*gateway).tryCache, (*gateway).tryFollower)
 	if err == nil {
 		g.close()
 	}
@@ -86,20 +86,11 @@ func (c *config) resolveAccess(log *slog.Logger) (secure *tls.Config, _ error) {
 
 // serve also runs beside, until its context ends.
 func serve(ctx context.Context, cfg *config, opts Options, beside func(context.Context, *gateway)) error {
-	secure, err := cfg.resolveAccess(opts.Log)
+	listener, url, err := cfg.listen(opts)
 	if err != nil {
 		return err
 	}
-	tcp, err := listen(opts.Listen, cfg.tokens.full)
-	if err != nil {
-		return err
-	}
-	defer tcp.Close()
-	var listener net.Listener = stallListener{tcp}
-	scheme := "http://"
-	if secure != nil {
-		listener, scheme = tls.NewListener(listener, secure), "https://"
-	}
+	defer listener.Close()
 	g, err := open(ctx, cfg, opts.Log)
 	if err != nil {
 		return err
@@ -108,9 +99,28 @@ func serve(ctx context.Context, cfg *config, opts Options, beside func(context.C
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	g.workers.Go(func() { beside(ctx, g) })
+	return g.serveOn(ctx, listener, url, cfg.tokens, opts)
+}
 
+// listen also returns the URL of what it listens on.
+func (c *config) listen(opts Options) (_ net.Listener, url string, _ error) {
+	secure, err := c.resolveAccess(opts.Log)
+	if err != nil {
+		return nil, "", err
+	}
+	tcp, err := listen(opts.Listen, c.tokens.full)
+	if err != nil {
+		return nil, "", err
+	}
+	if secure != nil {
+		return tls.NewListener(stallListener{tcp}, secure), "https://" + tcp.Addr().String(), nil
+	}
+	return stallListener{tcp}, "http://" + tcp.Addr().String(), nil
+}
+
+func (g *gateway) serveOn(ctx context.Context, listener net.Listener, url string, access tokens, opts Options) error {
 	server := &http.Server{
-		Handler:           g.handler(cfg.tokens),
+		Handler:           g.handler(access),
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       headerTimeout, // no route takes a body, but net/http reads one to its end
 		IdleTimeout:       idleTimeout,
@@ -119,7 +129,7 @@ func serve(ctx context.Context, cfg *config, opts Options, beside func(context.C
 	defer server.Close()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
-	opts.Ready(scheme + listener.Addr().String())
+	opts.Ready(url)
 	select {
 	case err := <-failed:
 		return err

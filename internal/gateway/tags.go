@@ -3,54 +3,41 @@ package gateway
 import (
 	"encoding/json"
 	"errors"
-	"regexp"
 	"slices"
-	"strings"
+
+	"github.com/levee/levee/internal/template"
 )
 
-// A tagTemplate is text such as product:{id}. Each name is a part of the key, or else a column.
-type tagTemplate struct {
-	text  string
-	names []string
-}
-
-var tagName = regexp.MustCompile(`\{([^{}]+)\}`)
+// A tagTemplate is text such as product:{id}. In tags, each name is a part of the key, or else a column.
+type tagTemplate struct{ template.Template }
 
 func parseTagTemplate(text string) (tagTemplate, error) {
-	t := tagTemplate{text: text}
-	if text == "" || strings.ContainsAny(tagName.ReplaceAllString(text, ""), "{}") {
-		return t, errors.New("is not a tag such as product:{id}")
+	t, ok := template.Parse(text)
+	if !ok {
+		return tagTemplate{}, errors.New("is not a tag such as product:{id}")
 	}
-	for _, m := range tagName.FindAllStringSubmatch(text, -1) {
-		t.names = append(t.names, m[1])
-	}
-	return t, nil
+	return tagTemplate{t}, nil
 }
 
 // columns returns the names that are not parts of the key.
 func (t tagTemplate) columns(key *keyForm) []string {
-	return slices.DeleteFunc(slices.Clone(t.names), func(name string) bool { return key.index(name) >= 0 })
+	return slices.DeleteFunc(slices.Clone(t.Names), func(name string) bool { return key.index(name) >= 0 })
 }
 
 // A row is the columns of one row, as the answer has them.
 type row map[string]json.RawMessage
 
 // fill returns no tag if it would need a column that is NULL.
-func (t tagTemplate) fill(key *keyForm, parts []string, r row) (tag string) {
-	complete := true
-	tag = tagName.ReplaceAllStringFunc(t.text, func(reference string) string {
-		name := reference[1 : len(reference)-1]
+func (t tagTemplate) fill(key *keyForm, parts []string, r row) []string {
+	return t.Fill(func(name string) []string {
 		if i := key.index(name); i >= 0 {
-			return parts[i]
+			return parts[i : i+1]
 		}
-		text, ok := textOfJSON(r[name])
-		complete = complete && ok
-		return text
+		if text, notNull := textOfJSON(r[name]); notNull {
+			return []string{text}
+		}
+		return nil
 	})
-	if !complete {
-		return ""
-	}
-	return tag
 }
 
 // textOfJSON gives a string without its quotes, and any other value as it is written.
@@ -83,11 +70,10 @@ func (k *cacheConfig) tagsOf(key string, v value, found bool) (tags []string) {
 	parts := k.key.partsOf(key)
 	for _, r := range rows {
 		for _, t := range k.tags {
-			if tag := t.fill(&k.key, parts, r); tag != "" {
-				tags = append(tags, tag)
-			}
+			tags = append(tags, t.fill(&k.key, parts, r)...)
 		}
 	}
+	tags = slices.DeleteFunc(tags, func(tag string) bool { return tag == "" })
 	slices.Sort(tags)
 	return slices.Compact(tags)
 }
