@@ -83,6 +83,15 @@ func (s *stage) compare(ctx context.Context, sc *scenario) (Result, error) {
 				continue
 			}
 		}
+		if st.follows && s.opts.DBURL != "" {
+			s.observer.Note(fmt.Sprintf("Strategy %s of %s is left out: the drill sets up following only on a database that it has started.", st.name, sc.name))
+			continue
+		}
+		if st.follows {
+			if err := setUpFollowing(ctx, s.tablesOf(sc).admin); err != nil {
+				return result, fmt.Errorf("setting up %s: %w", sc.name, err)
+			}
+		}
 		s.observer.Progress(sc.name + ": " + st.name)
 		row, trial, err := s.try(ctx, sc, st)
 		if err != nil {

@@ -258,3 +258,32 @@ func TestCrowdOnTheEmbeddedParts(t *testing.T) {
 	got.expectProtected(t, got["none"].Requests)
 	got.expect(t, "levee", "borrowed permits for the lone process", func(row drill.Row) bool { return *row.LonePeakLoads > 1 })
 }
+
+func TestOutsideWrites(t *testing.T) {
+	t.Parallel()
+	opts := small("outside-writes")
+	opts.Procs = 2
+	const reads = 2 * 5 * 41
+	for name, opts := range map[string]func(*testing.T) drill.Options{
+		"the outbox": func(*testing.T) drill.Options { return opts },
+		"the binlog": func(t *testing.T) drill.Options {
+			real := onRealServers(t, opts)
+			real.Strategies = []string{"levee"}
+			return real
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			opts := opts(t)
+			got := run(t, opts)
+			got.expect(t, "levee", "every change seen", func(row drill.Row) bool {
+				return row.Requests == reads && row.Errors+row.StaleReads+*row.StaleKeys+*row.HiddenRows == 0
+			})
+			if !opts.Real {
+				got.expect(t, "unfollowed", "every change missed", func(row drill.Row) bool {
+					return row.Requests == reads && row.StaleReads == 2*5*21 && *row.StaleKeys == 21 && *row.HiddenRows > 10
+				})
+			}
+		})
+	}
+}

@@ -20,6 +20,7 @@ const (
 	actionPrepare action = "prepare"
 	actionPlay    action = "play"
 	actionAudit   action = "audit"
+	actionCommit  action = "commit" // to a writer that is killed next
 
 	actionOpenReplay action = "open replay"
 	actionReplay     action = "replay"
@@ -27,8 +28,8 @@ const (
 
 type command struct {
 	Action action
-	Brief  brief     // to open
-	Step   int       // to prepare
+	Brief  brief     // to open and to commit
+	Step   int       // to prepare, or the order to commit
 	Start  time.Time // to open and to play; the processes share one machine's clock
 
 	Replay ReplayOptions // to open replay, with a Brief
@@ -91,6 +92,8 @@ func (w *worker) obey(ctx context.Context, cmd command) (r reply, err error) {
 		r.Samples = w.play(ctx, cmd.Start)
 	case actionAudit:
 		r.Served, err = w.audit(ctx)
+	case actionCommit:
+		err = commit(ctx, cmd.Brief, cmd.Step)
 	case actionOpenReplay:
 		err = w.replayer.open(ctx, cmd.Brief, cmd.Replay)
 	case actionReplay:

@@ -10,7 +10,7 @@ import (
 )
 
 // scenarios are in the order in which they are played. Each has its own file.
-var scenarios = []*scenario{&stampede, &penetration, &avalanche, &outage, &race, &coldStart, &crowd}
+var scenarios = []*scenario{&stampede, &penetration, &avalanche, &outage, &race, &coldStart, &crowd, &outsideWrites}
 
 // A scenario is one way in which a cache fails. Only play is measured.
 type scenario struct {
@@ -31,6 +31,9 @@ type scenario struct {
 	// crowded gives the scenario more processes than the budget, whatever Shape.Procs is.
 	crowded bool
 
+	// followed gives the scenario a table to itself, as a follower may put triggers on it.
+	followed bool
+
 	// hold is how long a load keeps its connection after the query, as a slow query would.
 	hold time.Duration
 
@@ -42,6 +45,9 @@ type scenario struct {
 	prepare []step
 	pause   time.Duration // between prepare and play
 	play    func(ctx context.Context, w *worker, start time.Time)
+
+	// direct, if set, is run by the director during play.
+	direct func(ctx context.Context, s *stage, b brief, start time.Time) error
 
 	// redisDown, if set, is when Redis is dead, frozen or slow during play.
 	redisDown *span

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/levee/levee/internal/drill/orders"
 	"github.com/levee/levee/internal/scratch"
@@ -20,6 +21,9 @@ func (s *stage) tablesOf(sc *scenario) tables {
 	table := orders.Table{Source: s.database, Name: s.tableName, Rows: s.opts.Rows}
 	if sc.indexed {
 		table.Name, table.Rows, table.Indexed = table.Name+"_indexed", min(table.Rows, indexedRows), true
+	}
+	if sc.followed {
+		table.Name = s.tableName + "_followed"
 	}
 	admin := table
 	admin.Source = s.adminDatabase
@@ -80,7 +84,11 @@ func (s *stage) useOwnDatabase(ctx context.Context) error {
 }
 
 func (s *stage) startMySQL(ctx context.Context) error {
-	server, err := scratch.StartMySQL(ctx, s.opts.Budget)
+	var args []string
+	if slices.Contains(s.opts.scenarios(), &outsideWrites) {
+		args = scratch.WithBinlog()
+	}
+	server, err := scratch.StartMySQL(ctx, s.opts.Budget, args...)
 	if err != nil {
 		return fmt.Errorf("--real: %w", err)
 	}

@@ -12,6 +12,7 @@ import (
 type strategy struct {
 	name           string
 	needsZooKeeper bool
+	follows        bool // the database must be set up for that
 	open           func(context.Context, *worker) (cache, error)
 }
 

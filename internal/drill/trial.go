@@ -76,7 +76,7 @@ func (s *stage) record(ctx context.Context, sc *scenario, st strategy) (rec reco
 	if rec.startup, err = f.prepare(ctx, sc, b); err != nil {
 		return rec, err
 	}
-	if rec.samples, err = f.play(ctx, sc, fault); err != nil || sc.audit == nil {
+	if rec.samples, err = s.play(ctx, f, sc, b, fault); err != nil || sc.audit == nil {
 		return rec, err
 	}
 	rec.served, err = f.audit(ctx)
@@ -118,11 +118,14 @@ func (f fleet) prepare(ctx context.Context, sc *scenario, b brief) (startup []lo
 	return startup, err
 }
 
-func (f fleet) play(ctx context.Context, sc *scenario, fault redisFault) (all samples, err error) {
+func (s *stage) play(ctx context.Context, f fleet, sc *scenario, b brief, fault redisFault) (all samples, err error) {
 	start := time.Now().Add(max(sc.pause, cueTime))
 	group, ctx := errgroup.WithContext(ctx)
 	if sc.redisDown != nil {
 		group.Go(func() error { return inflict(ctx, fault, start, *sc.redisDown) })
+	}
+	if sc.direct != nil {
+		group.Go(func() error { return sc.direct(ctx, s, b, start) })
 	}
 	group.Go(func() error {
 		replies, err := f.ask(ctx, command{Action: actionPlay, Start: start})

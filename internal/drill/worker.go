@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/follow"
 	"github.com/levee/levee/internal/drill/orders"
 )
 
@@ -34,6 +35,7 @@ type worker struct {
 	scanner  *orders.Client // apart from reader, as a scan's permit is not one of its process's
 	writer   *orders.Client
 	cache    cache
+	follower *follow.Follower // nil unless the strategy follows
 
 	stall    atomic.Int64 // how long a load sleeps after its query, as a time.Duration
 	recorder recorder

@@ -186,6 +186,11 @@ func (c *Client) Add(ctx context.Context, n int, user string, amount Cents) erro
 		c.table.Rows+1+n, user, amount.String())
 }
 
+// Reprice changes the nth order that Add has inserted.
+func (c *Client) Reprice(ctx context.Context, n int, amount Cents) error {
+	return c.exec(ctx, "UPDATE {table} SET price = ? WHERE id = ?", amount.String(), c.table.Rows+1+n)
+}
+
 // Reset deletes the orders that Add inserted.
 func (c *Client) Reset(ctx context.Context) error {
 	return c.exec(ctx, "DELETE FROM {table} WHERE id > ?", c.table.Rows)
