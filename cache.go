@@ -40,9 +40,9 @@ type Cache[K comparable, V any] struct {
 	pins    *pins.Schedule[K]
 	count   *counters
 
-	filter   *filter.Filter // nil without Config.Filter
-	audits   chan K         // unbuffered: it takes a key only when the audit is ready for one
-	logAudit rate.Sometimes
+	filter    *filter.Filter // nil without Config.Filter
+	refusals  chan K         // unbuffered: it takes a key only when findHiddenRows is ready for one
+	logHidden rate.Sometimes
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -83,7 +83,7 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 
 	c := &Cache[K, V]{
 		cfg: cfg, keys: keyCodec, origin: cfg.Origin, hot: hotkeys.New[K](), count: new(counters),
-		audits: make(chan K), logAudit: rate.Sometimes{Interval: time.Minute},
+		refusals: make(chan K), logHidden: rate.Sometimes{Interval: time.Minute},
 	}
 	if c.origin == nil {
 		if c.origin, err = NewOrigin(OriginConfig{Logger: cfg.Logger}); err != nil {
@@ -101,7 +101,7 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 	c.workers.Go(func() { c.local.Sweep(c.ctx) })
 	if c.filter != nil {
 		c.workers.Go(c.keepFilter)
-		c.workers.Go(c.audit)
+		c.workers.Go(c.findHiddenRows)
 	}
 	return c, nil
 }

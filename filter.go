@@ -90,7 +90,7 @@ func (c *Cache[K, V]) scan(ctx context.Context, add func(text []byte)) error {
 	})
 }
 
-// askFilter gives the filter's verdict on a key, and hands one refused key at a time to the audit.
+// askFilter gives the filter's verdict on a key, and hands one refused key at a time to findHiddenRows.
 func (c *Cache[K, V]) askFilter(ctx context.Context, q *request, key K, text []byte) filter.Verdict {
 	verdict := c.verdict(text)
 	if verdict == filter.Refused && q.demand.SkipLocal { // the key's insert may not have been heard yet
@@ -101,7 +101,7 @@ func (c *Cache[K, V]) askFilter(ctx context.Context, q *request, key K, text []b
 	}
 	if verdict == filter.Refused && !q.demand.NoLoad {
 		select {
-		case c.audits <- key:
+		case c.refusals <- key:
 		default:
 		}
 	}
@@ -117,18 +117,18 @@ func (c *Cache[K, V]) verdict(text []byte) filter.Verdict {
 	return c.filter.Judge(text)
 }
 
-const auditEvery = time.Second
+const loadRefusedEvery = time.Second
 
-// audit loads one refused key a second, in the background, to find inserts that
+// findHiddenRows loads one refused key a second, in the background, to find inserts that
 // nobody announced. It gives an announcement that second to arrive.
-func (c *Cache[K, V]) audit() {
+func (c *Cache[K, V]) findHiddenRows() {
 	var suspect string
-	for found := false; c.sleep(auditEvery); {
+	for found := false; c.sleep(loadRefusedEvery); {
 		if found && c.verdict([]byte(suspect)) == filter.Refused {
 			c.missed(suspect)
 		}
 		select {
-		case key := <-c.audits:
+		case key := <-c.refusals:
 			suspect, found = c.loadRefused(key)
 		case <-c.ctx.Done():
 		}
@@ -151,8 +151,8 @@ func (c *Cache[K, V]) loadRefused(key K) (id string, found bool) {
 }
 
 func (c *Cache[K, V]) missed(id string) {
-	c.count.auditMisses.Add(1)
-	c.logAudit.Do(func() {
+	c.count.hiddenRows.Add(1)
+	c.logHidden.Do(func() {
 		c.cfg.Logger.Warn("levee: the filter hid a row that was inserted without Invalidate or Set; rebuilding it")
 	})
 	c.filter.Missed()

@@ -133,11 +133,11 @@ func TestFilterIsRebuilt(t *testing.T) {
 			must(t, c.Invalidate(bg, numbered("written", 5000)...))
 		},
 		"after InvalidateAll": func(t *testing.T, _ *database, c *cache) { must(t, c.InvalidateAll(bg)) },
-		"when the audit finds a row": func(t *testing.T, _ *database, c *cache) {
+		"when a refused key turns out to exist": func(t *testing.T, _ *database, c *cache) {
 			time.Sleep(1500 * time.Millisecond)
 			lacks(t, c, "hidden0")
 			time.Sleep(1500 * time.Millisecond)
-			equal(t, "audit misses", c.Stats().Filter.AuditMisses, 1)
+			equal(t, "hidden rows", c.Stats().Filter.AuditMisses, 1)
 		},
 	} {
 		t.Run(reason, func(t *testing.T) {
@@ -163,7 +163,7 @@ func TestFilterIsRebuilt(t *testing.T) {
 	}
 }
 
-func TestAuditLoadsOneKeyASecondAndWaitsForALateAnnouncement(t *testing.T) {
+func TestFilterLoadsOneRefusedKeyASecondAndWaitsForALateAnnouncement(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDatabase("k", "v")
 		c := synced(t, newCache(t, d, nil, filtered(d)))
@@ -179,7 +179,7 @@ func TestAuditLoadsOneKeyASecondAndWaitsForALateAnnouncement(t *testing.T) {
 		time.Sleep(500 * time.Millisecond)
 		must(t, c.Invalidate(bg, "new"))
 		time.Sleep(2 * time.Second)
-		equal(t, "audit misses and scans", [2]int{int(c.Stats().Filter.AuditMisses), d.scanCount()}, [2]int{0, 1})
+		equal(t, "hidden rows and scans", [2]int{int(c.Stats().Filter.AuditMisses), d.scanCount()}, [2]int{0, 1})
 	})
 }
 

@@ -108,7 +108,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		f := c.filter.Read()
 		s.Filter = FilterStats{
 			Enabled: true, InUse: f.InUse, Bytes: f.Bytes, Fill: f.Fill, FalsePositiveRate: f.FalsePositiveRate, Age: f.Age,
-			Scans: f.Scans, FailedScans: f.FailedScans, AuditMisses: n.auditMisses.Load(),
+			Scans: f.Scans, FailedScans: f.FailedScans, AuditMisses: n.hiddenRows.Load(),
 		}
 	}
 	return s
@@ -154,8 +154,8 @@ type counters struct {
 		_    [128 - 8*endCount]byte
 	}
 
-	auditMisses atomic.Uint64
-	loads       loadLog
+	hiddenRows atomic.Uint64
+	loads      loadLog
 }
 
 // end counts one read.

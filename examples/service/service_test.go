@@ -31,7 +31,7 @@ func TestTwoInstances(t *testing.T) {
 		s.as(t).await("/metrics", `levee_origin_fleet_processes\{origin="shop"\} 2`)
 	}
 
-	// This goes first, as the filter's audit of a key that others ask for would count as a load.
+	// This goes first, as the filter's load of a refused key that others ask for would be counted.
 	t.Run("a write reloads only what it changed", func(t *testing.T) { testLoads(t, a, b) })
 	t.Run("a product needs no tenant, slug or category", func(t *testing.T) { testPlainProduct(t, a, b) })
 	t.Run("tenants are apart", func(t *testing.T) { testTenants(t, a, b) })

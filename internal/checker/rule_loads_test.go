@@ -27,7 +27,7 @@ func (v *verdict) judgeLoads() {
 				continue
 			}
 			v.judgeTwoLoads(at, l, running)
-			if !at.cache.filter { // its audit makes writes that the history lacks
+			if !at.cache.filter { // its search for hidden rows makes writes that the history lacks
 				v.judgeOneLoad(at, l, running, writes)
 			}
 			running = append(running, l)

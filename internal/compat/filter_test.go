@@ -13,12 +13,12 @@ func usesTheOthersFilter(t *testing.T, a, b build) {
 	f.expectRows(downloader.getMany(present...))
 	f.expectRows(downloader.lookup(absent...))
 	// The hash has no random seed, so these keys are never false positives. Their loads
-	// are not counted, because the filter's audit loads a refused key now and then.
+	// are not counted, because the filter loads a refused key now and then.
 	equal(t, "refused reads", downloader.stats().Cache.Filtered, uint64(len(absent)))
 	downloader.awaitFills()
 
 	// Each announces an insert to the other. Reading the new key too early would let the
-	// audit find it, so the reader first waits for a later write, which arrives after it.
+	// filter find it, so the reader first waits for a later write, which arrives after it.
 	var inserted []string
 	for _, pair := range [][2]*process{{scanner, downloader}, {downloader, scanner}} {
 		writer, reader := pair[0], pair[1]
