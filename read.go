@@ -58,7 +58,7 @@ func (c *Cache[K, V]) lookup(ctx context.Context, q *request, key K, e *local.En
 // answerLocally answers r from what this process knows, or else readies it for a flight.
 func (c *Cache[K, V]) answerLocally(ctx context.Context, q *request, r *miss.Read[K, V], now clock.Instant) {
 	r.Interest.Demand = q.demand
-	if refuseCopyBeforeFloor(q, r); c.onFastPath(r, now) {
+	if c.onFastPath(q, r, now) {
 		return
 	}
 	var buf [128]byte
@@ -77,7 +77,7 @@ func (c *Cache[K, V]) answerLocally(ctx context.Context, q *request, r *miss.Rea
 			class = origin.LowPriority
 		}
 		r.Seen = c.local.Absent(r.Key)
-		if refuseCopyBeforeFloor(q, r); c.onFastPath(r, now) {
+		if c.onFastPath(q, r, now) {
 			return
 		}
 	}
@@ -88,8 +88,9 @@ func (c *Cache[K, V]) answerLocally(ctx context.Context, q *request, r *miss.Rea
 	}
 }
 
-// onFastPath answers r with its local entry, if that needs no work.
-func (c *Cache[K, V]) onFastPath(r *miss.Read[K, V], now clock.Instant) bool {
+// onFastPath answers r with its local entry, if the request may use that and it needs no work.
+func (c *Cache[K, V]) onFastPath(q *request, r *miss.Read[K, V], now clock.Instant) bool {
+	refuseCopyBeforeFloor(q, r)
 	fast := c.local.OnFastPath(r.Seen, now) && !r.Interest.SkipLocal && r.Seen.Born >= r.Interest.BornAfter
 	if fast {
 		r.Answer = flight.Answer[V]{Entry: r.Seen, Source: flight.Local}

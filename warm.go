@@ -48,7 +48,7 @@ func (c *Cache[K, V]) prepareWarm(r *miss.Read[K, V], now clock.Instant) {
 		return
 	}
 	r.Record, r.Seen = c.remote.Key(text), c.local.Peek(r.Key)
-	if c.remote.Exists() || !c.onFastPath(r, now) { // Redis may lack what the local tier has
+	if c.remote.Exists() || !c.onFastPath(&request{}, r, now) { // Redis may lack what the local tier has
 		r.NeedsFlight, r.Interest.Class = true, origin.Background
 	}
 }
