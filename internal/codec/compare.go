@@ -1,7 +1,7 @@
 package codec
 
-// This file compares a value with what its JSON has given back. reflect.DeepEqual would not name
-// the field, and would object to what JSON merely normalises.
+// This file compares a value with another, such as what its JSON has given back. reflect.DeepEqual
+// would not name the field, and would object to what JSON merely normalises.
 
 import (
 	"bytes"
@@ -20,6 +20,8 @@ type comparison struct {
 	spellings map[string]string
 	// A type that encodes itself may have cycles, such as pointers to a parent.
 	visited map[visit]bool
+	// private says that no other goroutine has either value, so fields behind a lock may be read.
+	private bool
 }
 
 type visit struct {
@@ -37,7 +39,7 @@ func (c *comparison) difference(a, b reflect.Value) (path string, differs bool) 
 	}
 	switch a.Kind() {
 	case reflect.Struct:
-		if lock, ok := lockIn(a.Type()); ok {
+		if lock, ok := lockIn(a.Type()); ok && !c.private {
 			return "." + lock + ", or may: it guards fields that levee cannot safely read", true
 		}
 		for f := range a.Type().Fields() {
