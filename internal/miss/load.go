@@ -106,24 +106,30 @@ func (b *batch[K, V]) callLoader(basis *basis) (rows []Row[V], load *origin.Load
 		defer context.AfterFunc(b.ctx, cancel)() // LoadContext need not have kept the cache's context
 	}
 
-	b.running.Add(1) // a loader that ignores its context outlives the batch
 	nesting := b.nesting()
-	basis.patient = nesting.Patient
-	result, err := origin.Run(ctx, b.cfg.Origin, load, func(ctx context.Context) (result loaded[V], err error) {
-		defer b.running.Done()
-		if b.loadCtxErr != nil {
-			return result, b.loadCtxErr
+	result, err := b.runLoader(ctx, load, nesting, keys, b.loadCtxErr)
+	basis.patient, basis.inputs = nesting.Patient, result.inputs
+	return result.rows, load, err
+}
+
+// runLoader calls the loader on the load's permit. If LoadContext has failed with loadCtxErr,
+// the load fails with that instead.
+func (r *Resolver[K, V]) runLoader(ctx context.Context, load *origin.Load, nesting nested.Load, keys []K, loadCtxErr error) (loaded[V], error) {
+	r.running.Add(1) // a loader that ignores its context outlives this call
+	result, err := origin.Run(ctx, r.cfg.Origin, load, func(ctx context.Context) (result loaded[V], err error) {
+		defer r.running.Done()
+		if loadCtxErr != nil {
+			return result, loadCtxErr
 		}
 		scope := nested.Begin(ctx, nesting)
 		defer func() { result.inputs = scope.End() }()
-		result.rows, err = b.cfg.Load(scope, keys)
+		result.rows, err = r.cfg.Load(scope, keys)
 		return result, err
 	})
-	rows, basis.inputs = result.rows, result.inputs
 	if !load.Started() {
-		b.running.Done()
+		r.running.Done()
 	}
-	return rows, load, err
+	return result, err
 }
 
 // beginBackoff pauses the reloads of a key whose callers will get a copy instead of the
