@@ -25,6 +25,15 @@ func BenchmarkLocalHit(b *testing.B) {
 	}
 }
 
+func BenchmarkAuditedLocalHit(b *testing.B) {
+	c := open(b, config{Name: "c", TTL: time.Hour, Load: fullDatabase().load, Audit: 10})
+	reads(b, c, "k", "of k")
+	b.ReportAllocs()
+	for b.Loop() {
+		_, _ = c.Get(bg, "k")
+	}
+}
+
 // BenchmarkTaggedLocalHit reads 10,000 keys with two tags each, or with none, while 200 other
 // tags a second are invalidated. The two caches take turns, as the machine's speed drifts.
 func BenchmarkTaggedLocalHit(b *testing.B) {

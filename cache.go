@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/levee/levee/internal/audit"
 	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/filter"
 	"github.com/levee/levee/internal/flight"
@@ -39,6 +40,7 @@ type Cache[K comparable, V any] struct {
 	hot     *hotkeys.Sketch[K]
 	pins    *pins.Schedule[K]
 	count   *counters
+	audit   *audit.Auditor[K, V] // nil without Config.Audit
 
 	filter    *filter.Filter // nil without Config.Filter
 	refusals  chan K         // unbuffered: it takes a key only when findHiddenRows is ready for one
@@ -103,6 +105,9 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 		c.workers.Go(c.keepFilter)
 		c.workers.Go(c.findHiddenRows)
 	}
+	if c.audit != nil {
+		c.workers.Go(func() { c.audit.Run(c.ctx) })
+	}
 	return c, nil
 }
 
@@ -125,7 +130,7 @@ func (c *Cache[K, V]) wireLocal() {
 	c.pins = pins.New(pins.Config[K]{
 		SetPinned: c.flights.SetPinned, DueAt: c.pinDueAt, Refresh: c.refreshPins, Retries: freshness.Retries,
 	})
-	c.filter = c.newFilter()
+	c.filter, c.audit = c.newFilter(), newAuditor(c)
 }
 
 // wireRemote joins the fleet, if there is one.
@@ -215,8 +220,8 @@ func (c *Cache[K, V]) shutDown() {
 	c.topic.Detach(listener[K, V]{c})
 	returned := make(chan struct{})
 	go func() {
+		c.workers.Wait() // first, as the audit starts loads without a flight
 		c.misses.Wait()
-		c.workers.Wait()
 		close(returned)
 	}()
 	select {

@@ -93,6 +93,13 @@ type Config[K comparable, V any] struct {
 	// Safety does not rest on it: if it fails, the load goes ahead.
 	Locker Locker
 
+	// Audit is how many cached values a second this process compares with the origin, from
+	// 0.001 to 1,000. It is off by default. The values are a sample of the hits, and each costs
+	// a load at the lowest priority, or two if it differs. A difference that no write explains
+	// within about six seconds counts in [Stats.AuditMismatches], and its key is logged and
+	// invalidated. The loader must give the same value for the same row, whoever asks.
+	Audit float64
+
 	// Codec encodes values for Redis. The default is JSON, with string and []byte
 	// stored as they are. With a Store, New refuses a V that JSON would change, by
 	// its unexported, "-" or interface fields, unless Codec is set. Any other value that
@@ -160,6 +167,10 @@ func (cfg *Config[K, V]) resolve(p *problems) {
 	setting(p, "LocalSize", &cfg.LocalSize, 100_000, 0)
 	setting(p, "LocalBytes", &cfg.LocalBytes, 0, 0)
 	setting(p, "LocalTTL", &cfg.LocalTTL, time.Minute, Forever)
+	setting(p, "Audit", &cfg.Audit, 0, 0)
+	if rate := cfg.Audit; rate > 0 && rate < minAudit || rate > maxAudit && !math.IsInf(rate, 0) {
+		p.add("Audit", "is %v; it must be from %v to %v", rate, minAudit, maxAudit)
+	}
 	if cfg.Filter != nil {
 		cfg.Filter = new(*cfg.Filter) // the caller's stays as it is
 		cfg.Filter.resolve(p)

@@ -32,6 +32,11 @@ func TestWrongConfigNamesItsField(t *testing.T) {
 		"StaleIfError":         func(c *config) { c.StaleIfError = -time.Second },
 		"ReplicaLag":           func(c *config) { c.ReplicaLag = levee.Forever },
 		"LocalBytes":           func(c *config) { c.LocalBytes, c.LocalSize = 1, 1 },
+		"Audit is -2":          func(c *config) { c.Audit = -2 },
+		"Audit is NaN":         func(c *config) { c.Audit = math.NaN() },
+		"Audit is +Inf":        func(c *config) { c.Audit = math.Inf(1) },
+		"Audit is 1001":        func(c *config) { c.Audit = 1001 },
+		"Audit is 1e-12":       func(c *config) { c.Audit = 1e-12 },
 		"LocalTTL":             func(c *config) { c.LocalTTL = -time.Second },
 	} {
 		cfg := config{Name: "c", TTL: time.Second, Load: newDatabase().load}

@@ -23,18 +23,21 @@ func (l listener[K, V]) Written(id string) {
 			c.pins.Wake()
 		}
 	}
+	c.audit.Written(id) // after the fence, as are Cleared and Missed
 }
 
 func (l listener[K, V]) Cleared() {
 	l.outdateFilter()
 	l.c.policy.Lag.NoteClear(clock.Now())
 	l.c.flights.FenceAll()
+	l.c.audit.Cleared()
 	l.c.pins.Wake()
 }
 
 func (l listener[K, V]) Missed() {
 	l.outdateFilter()
 	l.c.flights.MarkUnverified()
+	l.c.audit.Missed()
 	l.c.pins.Wake()
 }
 

@@ -26,6 +26,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 	if c.local.OnFastPath(e, now) && nested.Of(ctx) == nil { // what lookup would come to, without its bookkeeping
 		c.count.end(endLocal)
 		c.hot.Note(key)
+		c.audit.Hit(key)
 		if c.cfg.Clone == nil {
 			return e.Value, nil // a large V is copied once
 		}
@@ -131,7 +132,10 @@ func (c *Cache[K, V]) finish(ctx context.Context, q *request, r *miss.Read[K, V]
 	}
 	c.hot.Note(r.Key)
 	result := Result[V]{Source: Source(r.Answer.Source), Stale: r.Stale, Age: max(now.Sub(e.Born), 0)}
-	c.count.end(endOf(result.Source, r.Stale))
+	end := endOf(result.Source, r.Stale)
+	if c.count.end(end); end == endLocal || end == endRedis {
+		c.audit.Hit(r.Key)
+	}
 	if e.Absent {
 		c.count.end(alsoNotFound)
 		return result, ErrNotFound

@@ -52,6 +52,11 @@ type Stats struct {
 	Writes         uint64 // keys set or invalidated, tags given to the cache's InvalidateTags, and calls of InvalidateAll
 	DeferredWrites uint64 // calls that returned ErrDeferred
 
+	// With Config.Audit, the ratio of these two estimates the share of hits that were stale
+	// because a write was forgotten.
+	Audited         uint64 // sampled hits that the audit has judged
+	AuditMismatches uint64 // those that differed from the origin with no write to explain it
+
 	LocalEntries int // in the local tier now, roughly
 	Flights      int // keys being read from Redis or the origin, or stored, now
 	Pins         int // keys that this process has pinned now
@@ -103,6 +108,7 @@ func (c *Cache[K, V]) Stats() Stats {
 	}
 	s.Unreadable, s.Unstorable = c.remote.Failures()
 	s.RedisFullErrors, s.RedisOtherErrors = c.remote.Rejections()
+	s.Audited, s.AuditMismatches = c.audit.Counts()
 	n.loads.read(&s)
 	if c.filter != nil {
 		f := c.filter.Read()
