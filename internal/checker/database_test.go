@@ -119,10 +119,10 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 				l.saw[key] = d.versionIn(l.input)
 			}
 			if d.versions[at][l.saw[key]].exists {
-				values[key] = value{l.cache.name, key, l.saw[key], l.id}
+				values[key] = value{l.cache.name, key, l.saw[key], l.name()}
 			}
 		}
-		pause, l.stubborn = d.pause(keys[0] >= l.cache.keys)
+		pause, l.stubborn = d.pause(l, keys[0] >= l.cache.keys)
 		l.failed = d.mood.failing || !d.mood.healthy && d.random.IntN(25) == 0
 		if l.input != nil {
 			l.failed = l.input.err != nil && !errors.Is(l.input.err, levee.ErrNotFound)
@@ -159,11 +159,11 @@ func (d *database) load(ctx context.Context, l *load, keys []int) (map[int]value
 	return values, nil
 }
 
-func (d *database) pause(slow bool) (_ time.Duration, stubborn bool) {
+func (d *database) pause(l *load, slow bool) (_ time.Duration, stubborn bool) {
 	switch {
 	case slow:
 		return slowLoad, false
-	case d.mood.overruns > 0:
+	case d.mood.overruns > 0 && l.audits == nil: // it is meant for a load that callers wait for
 		d.mood.overruns--
 		return loadTimeout + 200*ms, true
 	case d.random.IntN(12) == 0:

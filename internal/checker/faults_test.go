@@ -226,6 +226,7 @@ func (r *run) replace(i int) fault {
 	r.barrier() // its last writes must not go with it
 	r.disturbed = true
 	r.fleet[i].close()
+	r.matchAlarms(r.fleet[i])
 	r.fleet[i] = r.startProcess(i)
 	r.startTraffic(r.fleet[i])
 	r.awaitSeats()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/internal/local"
 )
 
 // An instant is the time since the run began, on the one monotonic clock that
@@ -108,8 +109,9 @@ type load struct {
 	deadline    instant // the origin's Timeout
 	relinks     uint64  // of its process, once it had begun
 	cache       *setup
-	saw         map[int]int // the version of each key
-	input       *read       // that it was built on, in place of a row
+	saw         map[int]int         // the version of each key
+	input       *read               // that it was built on, in place of a row
+	audits      *local.Entry[value] // that it is to be compared with, if it is an audit's
 	failed      bool
 	stubborn    bool  // it ignores its context
 	withdrawn   bool  // its context was cancelled because its permit had ended
@@ -123,7 +125,11 @@ func (l *load) failedFor(key int) bool { return l.failed || slices.Contains(l.fa
 func (l *load) inTime() span { return span{l.start, min(l.end, l.deadline)} }
 
 func (l *load) String() string {
-	return fmt.Sprintf("%v process %d: load %d of %s sees key:version %v, failed=%v%v", l.span, l.process, l.id, l.cache.name, l.saw, l.failed, l.failedKeys)
+	text := fmt.Sprintf("%v process %d: load %d of %s sees key:version %v, failed=%v%v", l.span, l.process, l.id, l.cache.name, l.saw, l.failed, l.failedKeys)
+	if e := l.audits; e != nil {
+		text += fmt.Sprintf(", to audit version %d of load %d, absent=%v", e.Value.Version, e.Value.Load, e.Absent)
+	}
+	return text
 }
 
 // A barrier is proof that every write which returned before its start was in
@@ -147,6 +153,13 @@ func (f fault) String() string {
 		return fmt.Sprintf("%v fault: %s", f.span, f.kind)
 	}
 	return fmt.Sprintf("%v fault: %s, process %d", f.span, f.kind, f.process)
+}
+
+// An alarm is a mismatch that an audit has logged. The audit then invalidates the key.
+type alarm struct {
+	cell
+	at      instant
+	process int
 }
 
 // A gauge is one reading of something that promise 9 bounds.
@@ -182,6 +195,7 @@ type history struct {
 	loads    []*load // a load's id is its index plus one
 	barriers []barrier
 	faults   []fault
+	alarms   []alarm
 	gauges   []gauge
 	lateUses []lateUse
 	samples  map[int][]sample // of each process, in order

@@ -3,11 +3,14 @@ package checker
 import (
 	"context"
 	"iter"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/internal/audit"
+	"github.com/levee/levee/internal/local"
 )
 
 // A process is one Store with its Origin and caches, behind proxies of its own.
@@ -80,6 +83,7 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 		if l.caller, _ = ctx.Value(callKey{}).(*call); l.caller != nil {
 			l.asked = l.caller.start
 		}
+		l.audits, _ = ctx.Value(subjectKey{}).(*local.Entry[value])
 		if s.nests {
 			r.readNested(ctx, p, keys[0])
 		}
@@ -95,8 +99,10 @@ func (r *run) config(p *process, s *setup) levee.Config[int, value] {
 		Name: s.name, Store: p.store, Origin: p.origin, LocalSize: s.localSize,
 		TTL: s.ttl, StaleWhileRevalidate: s.revalidate, StaleIfError: s.ifError, SlideUpTo: s.slideUpTo,
 		LoadContext: func(load, caller context.Context) context.Context {
+			load = context.WithValue(load, subjectKey{}, audit.Subject[value](caller))
 			return context.WithValue(load, callKey{}, caller.Value(callKey{}))
 		},
+		Audit: auditRate, Logger: slog.New(alarmLog{r, p, s}),
 	}
 	if s.briefTTL > 0 {
 		cfg.TTLFunc = func(int, value) time.Duration { return s.ttlIn(p.id) }

@@ -74,7 +74,12 @@ func (v *verdict) versionOf(r *read) (n int, real bool) {
 	}
 	n = r.value.Version
 	real = r.value.Cache == r.cache.name && r.value.Key == r.key && n < len(versions) && versions[n].exists
-	return n, real && (r.value.Load == 0 || !v.loads[r.value.Load-1].failedFor(r.key))
+	if !real || r.value.Load == 0 {
+		return n, real
+	}
+	// An audit's value bears the name of an earlier load, so this also finds one that was cached.
+	l := v.loads[r.value.Load-1]
+	return n, l.saw[r.key] == n && !l.failedFor(r.key)
 }
 
 // racedVersions marks the versions whose write came while a load held an earlier one.

@@ -89,7 +89,9 @@ func (v *verdict) judgeStarvation() {
 		late := span{(f.start + f.end) / 2, f.end}
 		for process := range v.barriers[v.barrierBefore(f.start)].relinks {
 			v.checks[nobodyStarves]++
-			if count(v.loads, func(l *load) bool { return l.process == process && late.start <= l.start && l.start < late.end }) == 0 {
+			if count(v.loads, func(l *load) bool {
+				return l.process == process && l.audits == nil && late.start <= l.start && l.start < late.end
+			}) == 0 {
 				v.violate(nobodyStarves, fmt.Sprintf("process %d runs no load without Redis", process), event{late.start, fmt.Sprint(late, " no load")})
 			}
 		}

@@ -94,6 +94,11 @@ func (v *verdict) landings(at cell) (spans []span) {
 			add(w)
 		}
 	}
+	for _, a := range v.alarms {
+		if a.cell == at { // the audit's repair may be deferred
+			spans = append(spans, span{a.at, v.settled(a.at+lateLanding) + lateLanding})
+		}
+	}
 	return spans
 }
 

@@ -287,7 +287,7 @@ var stories = []tale{
 
 func TestRulesRejectBadHistories(t *testing.T) {
 	untold := maps.Clone(least)
-	for _, test := range slices.Concat(stories, builtStories) {
+	for _, test := range slices.Concat(stories, builtStories, auditStories) {
 		delete(untold, test.breaks)
 		t.Run(test.name, func(t *testing.T) {
 			s := newStory()

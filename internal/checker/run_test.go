@@ -113,9 +113,11 @@ func (r *run) playAllFaults(kinds []faultKind, calls, faults int) {
 	if r.sharded() {
 		r.loadBetweenSteps()
 	}
+	writeLate := r.commitUnannounced()
 	r.outrunReplicaOften()
 	r.contendForSlowKey() // before the traffic, whose InvalidateAll would excuse a second load
 	r.readSuspects()
+	writeLate()
 	r.failWithNilPointer()
 	r.tagRunningLoad()
 	r.buildOnStale()
@@ -267,6 +269,7 @@ func (r *run) windDown() {
 	}
 	for _, p := range r.fleet {
 		p.close()
+		r.matchAlarms(p)
 	}
 	r.finishes("the loaders to return", r.db.running.Wait)
 }

@@ -17,6 +17,7 @@ const (
 	oneLoad          rule = "1 one load in the fleet"
 	oneLoadHere      rule = "1 one load in a process"
 	twoLoads         rule = "1 two loads at most"
+	oneAudit         rule = "1 one load of an audit"
 	budget           rule = "2 budget"
 	nobodyStarves    rule = "2 no process starves"
 	shedOnlyIfFull   rule = "2 no shedding with room to spare"
@@ -28,6 +29,7 @@ const (
 	heardWrite       rule = "4 heard write"
 	missedWrite      rule = "4 missed write"
 	skippedLocal     rule = "4 SkipLocal sees what Redis has"
+	noFalseAlarm     rule = "4 no false alarm of an audit"
 	boundedAge       rule = "5 bounded age"
 	staleInput       rule = "5 built on stale is stale"
 	neverStale       rule = "5 NoStale"
@@ -64,6 +66,7 @@ const (
 	droppedWrite   rule = "4 ... whose message was dropped"
 	caughtUpWrite  rule = "4 ... that was made while the reader was cut off"
 	undoneWrite    rule = "4 ... that a snapshot may have undone"
+	auditDiffered  rule = "4 ... that an audit had yet to hear of"
 	staleAge       rule = "5 ... of a stale copy"
 	fallbackInput  rule = "5 ... of a value built on a Fallback"
 	cutOffRead     rule = "6 ... from the origin while cut off"
@@ -82,12 +85,15 @@ var least = map[rule]int{
 	tagWrite: 100, racedTag: 1, inheritedTag: 20, notFoundTag: 1, deferredTag: 1,
 	currentInput: 20, unheardInput: 1, outerWrite: 50, staleInput: 2, fallbackInput: 1,
 	skippedLocal: 20, unheardSkip: 1, neverStale: 20, maxAge: 20,
+	oneAudit: 50, noFalseAlarm: 50, auditDiffered: 1,
 }
 
 // A verdict is what the rules made of a history.
 type verdict struct {
 	*history
-	loadsOf map[cell][]*load // in order of start
+	// These are in order of start. An audit's load has no flight or lease and answers no read,
+	// so it is kept apart, where it can neither break a rule about those nor excuse a read.
+	loadsOf, auditsOf map[cell][]*load
 
 	checks map[rule]int
 	broken map[rule]int
@@ -96,12 +102,16 @@ type verdict struct {
 
 func judge(h *history) *verdict {
 	v := &verdict{
-		history: h, loadsOf: map[cell][]*load{},
+		history: h, loadsOf: map[cell][]*load{}, auditsOf: map[cell][]*load{},
 		checks: map[rule]int{}, broken: map[rule]int{}, shown: map[rule][]string{},
 	}
 	for _, l := range h.loads {
+		index := v.loadsOf
+		if l.audits != nil {
+			index = v.auditsOf
+		}
 		for key := range l.saw {
-			v.loadsOf[cell{l.cache, key}] = append(v.loadsOf[cell{l.cache, key}], l)
+			index[cell{l.cache, key}] = append(index[cell{l.cache, key}], l)
 		}
 	}
 	v.judgeLoads()
@@ -109,6 +119,7 @@ func judge(h *history) *verdict {
 	v.judgeStarvation()
 	v.judgeShedding()
 	v.judgeAnswers()
+	v.judgeAudits()
 	v.judgeCalls()
 	v.judgeContexts()
 	v.judgeGauges()
