@@ -92,7 +92,7 @@ func (f *pooledFleet) keepBusy(processes ...*pooledProcess) (stop func()) {
 func TestLimitPoolKeepsAFleetWithinTheServersConnections(t *testing.T) {
 	for _, server := range []struct {
 		name        string
-		start       func(testing.TB) *scratch.Database
+		start       func(testing.TB, ...string) *scratch.Database
 		sleep       string
 		connections string
 	}{

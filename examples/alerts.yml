@@ -96,6 +96,15 @@ groups:
           summary: The filter of {{ $labels.cache }} is not in use on {{ $labels.instance }}
           description: Reads of absent keys reach the database. Look for failed scans, and at the link to Redis.
 
+      - alert: LeveeStaleReads
+        expr: |
+          sum by (job, cache) (increase(levee_cache_audit_mismatches_total[15m]))
+            / sum by (job, cache) (increase(levee_cache_audited_reads_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "At least {{ $value | humanizePercentage }} of the hits of {{ $labels.cache }} are stale"
+          description: Something changes rows and does not invalidate them. The log has the keys.
+
       - alert: LeveeFollowerBehind
         expr: max by (job, follower) (levee_follower_lag_seconds) > 30
         for: 1m

@@ -6,7 +6,8 @@ func testBinlogEvents(s *shop) {
 	const raise = "UPDATE product SET price = price + 1 WHERE id = 1"
 
 	r.followsByKey(f, "BEGIN", raise, "SAVEPOINT a", "DELETE FROM product", "ROLLBACK TO a", "COMMIT", "FLUSH BINARY LOGS", raise,
-		"ANALYZE TABLE product", "CREATE TABLE product_old (id integer)",
+		"ANALYZE TABLE product", "CREATE PROCEDURE wipe() DELETE FROM product", "CREATE VIEW dear AS SELECT * FROM product",
+		"CREATE TABLE product_old (id integer)",
 		"USE elsewhere", "TRUNCATE product", "SET binlog_format = STATEMENT", "INSERT INTO product VALUES (1)")
 	for _, statements := range [][]string{
 		{"SET binlog_format = STATEMENT", "UPDATE cheap SET price = price + 1"},

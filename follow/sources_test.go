@@ -36,6 +36,7 @@ var scenarios = []struct {
 	{"rules", testRules, []kind{sqliteOutbox}},
 	{"deploy", testDeployOfRules, []kind{sqliteOutbox}},
 	{"no Store", testWithoutStore, []kind{sqliteOutbox}},
+	{"format", testStoredFormat, []kind{sqliteOutbox}},
 	{"partitions", testPartitions, []kind{postgresLog, postgresOutbox}},
 	{"publication", testPublication, []kind{postgresLog}},
 	{"slot", testSlot, []kind{postgresLog}},

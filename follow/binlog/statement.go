@@ -18,6 +18,9 @@ var (
 	definition = regexp.MustCompile(`^(?:create|alter|drop|rename|truncate|repair|set\s+statement\s.*\sfor\s+(?:create|alter|drop|truncate))\b`)
 	ofDatabase = regexp.MustCompile(`^(?:drop|create\s+or\s+replace)\s+(?:database|schema)\b`)
 	harmless   = regexp.MustCompile(`^(?:savepoint|rollback\s+to|release|grant|revoke|flush|analyze|optimize|set\s+(?:password|default\s+role))\b`)
+	// The definition of a routine, a trigger or a view names tables, and changes none.
+	ofCode = regexp.MustCompile(`^(?:create|alter|drop)\s+(?:or\s+replace\s+)?(?:algorithm=\S+\s+)?(?:definer=\S+\s+)?(?:sql\s+security\s+\w+\s+)?` +
+		`(?:procedure|function|trigger|view|event|user|role)\b`)
 )
 
 func (r *reader) statement(e *replication.QueryEvent) error {
@@ -34,7 +37,7 @@ func (r *reader) statement(e *replication.QueryEvent) error {
 		if err := r.xaStatement(xa); err != nil {
 			return err
 		}
-	case !harmless.MatchString(text):
+	case !harmless.MatchString(text) && !ofCode.MatchString(text):
 		r.guess(strings.ToLower(string(e.Schema)), text)
 	}
 	if !r.begun {

@@ -112,7 +112,7 @@ func TestValueComesBackWholeOrIsRefused(t *testing.T) {
 			refused++
 		}
 	})
-	if min(kept, refused) < 200 {
+	if min(kept, refused) < (kept+refused)/10 {
 		t.Errorf("%d values were kept and %d refused, which tests too little of one", kept, refused)
 	}
 }

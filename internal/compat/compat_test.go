@@ -27,7 +27,9 @@ func TestReleasedAndCurrentProcessesShareARedis(t *testing.T) {
 		"budget":         sharesTheOthersBudget,
 		"deploy":         keepsTheBudgetThroughADeploy,
 	}
-	for name, scenario := range map[string]func(*testing.T, build){"tags": comesToNoHarmFromTags, "nested": isObeyedByANestedLoad} {
+	for name, scenario := range map[string]func(*testing.T, build){
+		"tags": comesToNoHarmFromTags, "nested": isObeyedByANestedLoad, "follow": isReachedByAFollower,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			scenario(t, released)

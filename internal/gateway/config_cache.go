@@ -58,6 +58,7 @@ func (c *config) readCache(name string, s setting) {
 		"filter":                 k.readFilter,
 		"pins":                   list(&k.pins),
 		"warm_hot":               boolean(&k.warmHot),
+		"audit":                  number(&k.Audit),
 		"ttl":                    duration(&k.TTL),
 		"jitter":                 number(&k.Jitter),
 		"not_found_ttl":          duration(&k.NotFoundTTL),

@@ -217,3 +217,15 @@ func TestMistakesInFollowing(t *testing.T) {
 		}
 	}
 }
+
+func TestTheAuditIsASetting(t *testing.T) {
+	_, vars := users(t)
+	if _, err := tryOpen(t, usersConfig+"    audit: 5000\n", vars); !strings.Contains(fmt.Sprint(err), "9: caches.user.audit: is 5000; it must be from") {
+		t.Errorf("got %v", err)
+	}
+	g := start(t, usersConfig+"    audit: 100\n", vars)
+	eventually(t, "a hit is audited", func() bool {
+		g.expect(t, "GET /v1/user/u1", 200, "Ada")
+		return g.caches["user"].Stats().Audited > 0
+	})
+}
