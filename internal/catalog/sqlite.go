@@ -94,7 +94,7 @@ func sqliteType(declared string) feed.Type {
 		return feed.Bytes
 	case strings.Contains(declared, "DATE"), strings.Contains(declared, "TIMESTAMP"):
 		return feed.StoredTime
-	case strings.Contains(declared, "REAL"), strings.Contains(declared, "FLOA"), strings.Contains(declared, "DOUB"),
+	case strings.Contains(declared, "REAL"), strings.Contains(declared, "FLOAT"), strings.Contains(declared, "DOUBLE"),
 		strings.HasPrefix(declared, "NUMERIC"), strings.HasPrefix(declared, "DECIMAL"):
 		return feed.Number
 	}
