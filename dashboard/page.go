@@ -6,6 +6,8 @@ import (
 	"encoding/base64"
 	"strings"
 	"sync"
+
+	"github.com/levee/levee/internal/theme"
 )
 
 //go:embed assets/*.html assets/*.css assets/*.js
@@ -21,7 +23,7 @@ type page struct {
 }
 
 var thePage = sync.OnceValue(func() page {
-	style := join("theme.css", "page.css")
+	style := withoutCRs(theme.CSS) + join("page.css")
 	// The scripts share one scope. main.js starts the page, so it comes last.
 	script := `"use strict";` + join("dom.js", "format.js", "chart.js", "overview.js", "database.js", "cache.js", "main.js")
 	html := strings.NewReplacer(
@@ -51,9 +53,11 @@ func join(names ...string) string {
 		}
 		all = append(all, text...)
 	}
-	// A browser drops the CRs of a Windows checkout before it hashes.
-	return strings.ReplaceAll(string(all), "\r\n", "\n")
+	return withoutCRs(string(all))
 }
+
+// withoutCRs drops those of a Windows checkout, as a browser does before it hashes.
+func withoutCRs(text string) string { return strings.ReplaceAll(text, "\r\n", "\n") }
 
 func hash(text string) string {
 	sum := sha256.Sum256([]byte(text))
