@@ -46,10 +46,11 @@ type Cache[K comparable, V any] struct {
 	refusals  chan K         // unbuffered: it takes a key only when findHiddenRows is ready for one
 	logHidden rate.Sometimes
 
-	ctx     context.Context // ends at Close
-	cancel  context.CancelFunc
-	workers sync.WaitGroup // the cache's own goroutines
-	close   func()
+	ctx       context.Context // ends at Close
+	cancel    context.CancelFunc
+	workers   sync.WaitGroup // the cache's own goroutines
+	close     func()
+	leaveRoll func()
 }
 
 // A topic is a cache's tie to the other processes: a *link.Topic, or link.Alone for a
@@ -97,6 +98,7 @@ func New[K comparable, V any](cfg Config[K, V]) (*Cache[K, V], error) {
 	c.wireLocal()
 	c.wireRemote() // from here on, the listener is called
 	c.wireMisses()
+	c.leaveRoll = enrol(c)
 
 	c.workers.Go(c.watchHotKeys)
 	c.workers.Go(c.keepPins)
@@ -214,6 +216,7 @@ func (c *Cache[K, V]) Close() error {
 }
 
 func (c *Cache[K, V]) shutDown() {
+	c.leaveRoll()
 	c.cancel()
 	<-c.flights.Close()
 	c.misses.Retire()

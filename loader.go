@@ -12,6 +12,7 @@ import (
 	"github.com/levee/levee/internal/errs"
 	"github.com/levee/levee/internal/guard"
 	"github.com/levee/levee/internal/miss"
+	"github.com/levee/levee/internal/origin"
 )
 
 // A loader gives Config.Load and Config.LoadMany one shape: a row for each key.
@@ -23,7 +24,7 @@ type loader[K comparable, V any] struct {
 
 // load runs under a guard against panics. Its error is what the origin's breaker sees.
 func (l *loader[K, V]) load(ctx context.Context, keys []K) ([]miss.Row[V], error) {
-	defer l.log.end(l.log.begin(len(keys)))
+	defer l.log.end(l.log.begin(origin.LoadOf(ctx).IDs[0], len(keys)))
 	if len(keys) > 1 || l.cfg.Load == nil {
 		return l.loadMany(ctx, keys)
 	}

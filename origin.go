@@ -99,6 +99,8 @@ type Origin struct {
 	scans  chan struct{} // holds a token while a filter's scan runs
 	closed atomic.Bool
 	close  func()
+
+	leaveRoll func() // nil without a Store
 }
 
 // loadersOnClose is how long Close waits for loaders that are still running.
@@ -123,6 +125,9 @@ func NewOrigin(cfg OriginConfig) (*Origin, error) {
 	})
 	if cfg.FleetMaxLoads > 0 {
 		o.member = o.fleet().Join(o.runner.Queue(), mostPermits, o.pools)
+	}
+	if cfg.Store != nil {
+		o.leaveRoll = o.enrol(cfg.Store)
 	}
 	return o, nil
 }
@@ -225,6 +230,9 @@ func (o *Origin) shutDown() {
 	o.pools.Close() // before the permits go to other processes
 	if o.member != nil {
 		o.member.Leave()
+	}
+	if o.leaveRoll != nil {
+		o.leaveRoll()
 	}
 }
 

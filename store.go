@@ -13,10 +13,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/levee/levee/internal/inside"
 	"github.com/levee/levee/internal/link"
 	"github.com/levee/levee/internal/pipe"
 	"github.com/levee/levee/internal/redisurl"
+	"github.com/levee/levee/internal/status"
 	"github.com/levee/levee/internal/wire"
 )
 
@@ -44,17 +44,11 @@ type Store struct {
 	names wire.Names
 	pipe  *pipe.Pipe
 	link  *link.Link
+	roll  *status.Roll
 
 	client redis.UniversalClient // nil if it is the caller's
 	closed atomic.Bool
 	close  func() error
-}
-
-func init() {
-	inside.Of = func(store any) inside.Store {
-		s := store.(*Store)
-		return inside.Store{Pipe: s.pipe, Link: s.link, Names: s.names}
-	}
 }
 
 // flushOnClose is how long Close tries to send what is deferred.
@@ -132,6 +126,8 @@ func NewStore(client redis.UniversalClient, cfg StoreConfig) (*Store, error) {
 		s.names.FormerChannel = wire.NewNames(cfg.Prefix, 0).Channel
 	}
 	s.link = link.New(pipe, s.names, cfg.MaxTags, cfg.Logger)
+	s.roll = status.NewRoll(pipe, s.names, s.link.Deferred)
+	s.link.OnRollCall(s.roll.Called)
 	s.close = sync.OnceValue(s.shutDown)
 	return s, nil
 }
@@ -164,6 +160,7 @@ func (s *Store) shutDown() (err error) {
 		defer cancel()
 		_ = s.link.Flush(ctx) // what matters is what is left
 	}
+	s.roll.Close()
 	s.link.Close()
 	s.pipe.Close()
 	if left := s.link.Deferred(); left > 0 {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/status"
 )
 
 // A Histogram is how long loader calls have taken, to their real end.
@@ -22,60 +23,100 @@ type Bucket struct {
 	Count uint64
 }
 
-var bucketBounds = [...]time.Duration{
-	time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond,
-	10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond,
-	100 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond,
-	time.Second, 2500 * time.Millisecond, 5 * time.Second, 10 * time.Second, Forever,
+// slowLoad is the time from which a dashboard names a load.
+const slowLoad = time.Second
+
+// A call is one of a loader. id is the text of its first key.
+type call struct {
+	id           string
+	began, ended clock.Instant
 }
+
+func (c call) took() time.Duration { return c.ended.Sub(c.began) }
 
 // A loadLog follows one cache's loader calls.
 type loadLog struct {
-	mu            sync.Mutex
-	calls, keys   uint64
-	running, peak int
-	counts        [len(bucketBounds)]uint64
-	sum, slowest  time.Duration
-	errors        uint64
-	lastError     error
-	lastErrorAt   time.Time
+	mu                sync.Mutex
+	calls, keys       uint64
+	running           map[uint64]call // by its place among the calls
+	peak              int
+	counts            [len(status.LoadBounds) + 1]uint64
+	sum               time.Duration
+	slowest, lastSlow call
+
+	errors      uint64
+	lastError   error
+	lastErrorID string
+	lastErrorAt time.Time
 }
 
-func (l *loadLog) begin(keys int) (began clock.Instant) {
+func (l *loadLog) begin(id string, keys int) (number uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.calls++
 	l.keys += uint64(keys)
-	l.running++
-	l.peak = max(l.peak, l.running)
-	return clock.Now()
+	if l.running == nil {
+		l.running = make(map[uint64]call)
+	}
+	l.running[l.calls] = call{id: id, began: clock.Now()}
+	l.peak = max(l.peak, len(l.running))
+	return l.calls
 }
 
-func (l *loadLog) end(began clock.Instant) {
-	took := clock.Now().Sub(began)
-	bucket, _ := slices.BinarySearch(bucketBounds[:], took)
+func (l *loadLog) end(number uint64) {
+	now := clock.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.running--
+	c := l.running[number]
+	delete(l.running, number)
+	c.ended = now
+	bucket, _ := slices.BinarySearch(status.LoadBounds[:], c.took())
 	l.counts[bucket]++
-	l.sum, l.slowest = l.sum+took, max(l.slowest, took)
+	if l.sum += c.took(); c.took() >= l.slowest.took() {
+		l.slowest = c
+	}
+	if c.took() >= slowLoad {
+		l.lastSlow = c
+	}
 }
 
-func (l *loadLog) failed(err error) {
+func (l *loadLog) failed(id string, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.errors++
-	l.lastError, l.lastErrorAt = err, time.Now()
+	l.lastError, l.lastErrorID, l.lastErrorAt = err, id, time.Now()
+}
+
+// describe adds the calls that a dashboard names.
+func (l *loadLog) describe(s *status.Cache) {
+	l.mu.Lock()
+	now, slow, running := clock.Now(), l.lastSlow, false
+	for _, c := range l.running {
+		if c.ended = now; c.took() >= slowLoad && (!running || c.began < slow.began) {
+			slow, running = c, true
+		}
+	}
+	s.Slowest = status.Load{Key: l.slowest.id, Took: milliseconds(l.slowest.took())}
+	err, failure := l.lastError, status.Failure{Key: l.lastErrorID, Age: time.Since(l.lastErrorAt).Milliseconds()}
+	l.mu.Unlock()
+
+	if slow.began != 0 {
+		s.Slow = &status.Load{Key: slow.id, Took: milliseconds(slow.took()), Running: running, Age: now.Sub(slow.ended).Milliseconds()}
+	}
+	if err != nil {
+		failure.Text = status.ErrorText(err) // which is the user's code
+		s.LastError = &failure
+	}
 }
 
 func (l *loadLog) read(s *Stats) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s.Loads, s.LoadedKeys = l.calls, l.keys
-	s.Running, s.PeakRunning = l.running, l.peak
+	s.Running, s.PeakRunning = len(l.running), l.peak
 	s.LoadErrors, s.LastError, s.LastErrorAt = l.errors, l.lastError, l.lastErrorAt
-	s.LoadTimes = Histogram{Buckets: make([]Bucket, len(bucketBounds)), Sum: l.sum, Slowest: l.slowest}
-	for i, upTo := range bucketBounds {
+	s.LoadTimes = Histogram{Buckets: make([]Bucket, len(l.counts)), Sum: l.sum, Slowest: l.slowest.took()}
+	for i, upTo := range append(status.LoadBounds[:], Forever) {
 		s.LoadTimes.Buckets[i] = Bucket{UpTo: upTo, Count: l.counts[i]}
 	}
 }

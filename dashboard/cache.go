@@ -1,38 +1,31 @@
 package dashboard
 
-import (
-	"fmt"
-	"strings"
-
-	"github.com/levee/levee"
-	"github.com/levee/levee/internal/keys"
-)
-
-const (
-	maxHotKeys   = 8
-	maxErrorText = 1000
-)
+import "github.com/levee/levee/internal/status"
 
 type cacheReport struct {
-	Name            string        `json:"name"`
-	Reads           reads         `json:"reads"`
-	Coalesced       uint64        `json:"coalesced"`
-	Loads           uint64        `json:"loads"`
-	LoadErrors      uint64        `json:"load_errors"`
-	BackgroundLoads uint64        `json:"background_loads"`
-	Running         int           `json:"running"`
-	PeakRunning     int           `json:"peak_running"`
-	LoadTimes       []bucket      `json:"load_times"`
-	LoadSumMs       float64       `json:"load_sum_ms"`
-	SlowestMs       float64       `json:"slowest_ms"`
-	LastError       *lastError    `json:"last_error"`
-	Writes          uint64        `json:"writes"`
-	DeferredWrites  uint64        `json:"deferred_writes"`
-	LocalEntries    int           `json:"local_entries"`
-	Pins            int           `json:"pins"`
-	Filter          *filterReport `json:"filter"`
-	HotKeys         []hotKey      `json:"hot_keys"`
-	History         []cacheSample `json:"history"`
+	Name            string         `json:"name"`
+	Origin          string         `json:"origin"` // empty if it is not shown
+	Reads           reads          `json:"reads"`
+	Coalesced       uint64         `json:"coalesced"`
+	Loads           uint64         `json:"loads"`
+	LoadErrors      uint64         `json:"load_errors"`
+	BackgroundLoads uint64         `json:"background_loads"`
+	Running         int            `json:"running"`
+	PeakRunning     int            `json:"peak_running"`
+	LoadTimes       []bucket       `json:"load_times"`
+	LoadSumMs       float64        `json:"load_sum_ms"`
+	SlowestMs       float64        `json:"slowest_ms"`
+	SlowestKey      *string        `json:"slowest_key"`
+	SlowLoad        *slowLoad      `json:"slow_load"`
+	LastError       *lastError     `json:"last_error"`
+	Writes          uint64         `json:"writes"`
+	DeferredWrites  uint64         `json:"deferred_writes"`
+	LocalEntries    int            `json:"local_entries"`
+	Pins            int            `json:"pins"`
+	Filter          *status.Filter `json:"filter"`
+	Audit           *auditReport   `json:"audit"`
+	HotKeys         []hotKey       `json:"hot_keys"`
+	History         []cacheSample  `json:"history"`
 }
 
 // reads counts reads by where they ended. Each is in exactly one field.
@@ -50,12 +43,11 @@ type reads struct {
 	Abandoned uint64 `json:"abandoned"`
 }
 
-func readsBetween(a, b levee.Stats) reads {
+func readsIn(c status.Counts) reads {
 	return reads{
-		Local: b.LocalHits - a.LocalHits, Redis: b.RedisHits - a.RedisHits, Stale: b.Stale - a.Stale,
-		Filtered: b.Filtered - a.Filtered, Loaded: b.Loaded - a.Loaded, Shed: b.Shed - a.Shed,
-		Fallback: b.Fallbacks - a.Fallbacks, Invalid: b.Invalid - a.Invalid,
-		Failed: b.Failed - a.Failed, NotCached: b.NotCached - a.NotCached, Abandoned: b.Abandoned - a.Abandoned,
+		Local: c.At(status.Local), Redis: c.At(status.Redis), Stale: c.At(status.Stale), Filtered: c.At(status.Filtered),
+		Loaded: c.At(status.Loaded), Shed: c.At(status.Shed), Fallback: c.At(status.Fallback), Invalid: c.At(status.Invalid),
+		Failed: c.At(status.Failed), NotCached: c.At(status.NotCached), Abandoned: c.At(status.Abandoned),
 	}
 }
 
@@ -64,122 +56,100 @@ type bucket struct {
 	Count  uint64   `json:"count"`
 }
 
+// Each text that is a key, or may quote one, is nil if it is hidden.
+
 type lastError struct {
 	At   instant `json:"at"`
-	Text *string `json:"text"` // nil if hidden
+	Key  *string `json:"key"`
+	Text *string `json:"text"`
+}
+
+type slowLoad struct {
+	At      instant `json:"at"` // when it ended, or now
+	Key     *string `json:"key"`
+	TookMs  float64 `json:"took_ms"`
+	Running bool    `json:"running"`
 }
 
 type hotKey struct {
-	Key  *string `json:"key"` // nil if hidden
+	Key  *string `json:"key"`
 	Rate float64 `json:"rate"`
 }
 
-type filterReport struct {
-	InUse             bool    `json:"in_use"`
-	Bytes             int     `json:"bytes"`
-	Fill              float64 `json:"fill"`
-	FalsePositiveRate float64 `json:"false_positive_rate"`
-	AgeMs             int64   `json:"age_ms"`
-	Scans             uint64  `json:"scans"`
-	FailedScans       uint64  `json:"failed_scans"`
-	AuditMisses       uint64  `json:"audit_misses"`
+type auditReport struct {
+	Audited    uint64 `json:"audited"`
+	Mismatches uint64 `json:"mismatches"`
 }
 
 type cacheSample struct {
 	span
-	Reads reads  `json:"reads"`
-	Loads uint64 `json:"loads"`
+	Reads      reads  `json:"reads"`
+	Loads      uint64 `json:"loads"`
+	Mismatches uint64 `json:"audit_mismatches"`
 }
 
 type cacheWatch struct {
 	identity
-	stats   func() levee.Stats
-	hotKeys func(hide bool) []hotKey
-	last    levee.Stats
+	origin any // the subject of its origin's watch
+	// read returns the cache as it is now, or as it was at the given time. It may run the user's code.
+	read func(now instant) (_ status.Cache, at instant)
+	// growth returns how the counters have grown since its last call.
+	growth  func() status.Counts
 	history history[cacheSample]
 }
 
-func watchCache[K comparable, V any](cache *levee.Cache[K, V], now instant) *cacheWatch {
-	codec, _ := keys.For[K]() // levee.New has accepted K
-	hotKeys := func(hide bool) []hotKey {
-		list := []hotKey{}
-		for _, hot := range cache.HotKeys(maxHotKeys) {
-			entry := hotKey{Rate: hot.Rate}
-			if !hide {
-				// The text that Redis holds, and so the one that an operator can look up.
-				entry.Key = new(textOf(func() (string, error) { return codec.Encode(hot.Key) }))
-			}
-			list = append(list, entry)
-		}
-		return list
-	}
-	return &cacheWatch{
-		identity: identity{cache.Name(), cache},
-		stats:    cache.Stats, hotKeys: hotKeys, last: cache.Stats(), history: history[cacheSample]{upTo: now},
+// growthOf returns a function for cacheWatch.growth.
+func growthOf(read func() status.Counts) func() status.Counts {
+	last := read()
+	return func() status.Counts {
+		before := last
+		last = read()
+		return last.Since(before)
 	}
 }
 
-// textOf calls a method of the user's. One that fails must not cost the whole page.
-func textOf(method func() (string, error)) (text string) {
-	const unprintable = "(unprintable)"
-	defer func() {
-		if recover() != nil {
-			text = unprintable
-		}
-	}()
-	text, err := method()
-	if err != nil {
-		return unprintable
-	}
-	return text
-}
-
-func (w *cacheWatch) sample(now instant) {
+func (w *cacheWatch) sample(now instant) (growth status.Counts) {
 	if span, ok := w.history.until(now); ok {
-		s := w.stats()
-		w.history.add(cacheSample{span, readsBetween(w.last, s), s.Loads - w.last.Loads})
-		w.last = s
+		growth = w.growth()
+		w.history.add(cacheSample{span, readsIn(growth), growth.At(status.Loads), growth.At(status.AuditMismatches)})
 	}
+	return growth
 }
 
-// reportCache runs the user's code, so it is called without the lock, and touches
-// only the fields of w that never change.
-func (d *Dashboard) reportCache(w *cacheWatch, history []cacheSample) cacheReport {
-	s := w.stats()
-	r := cacheReport{
-		Name: w.name, Reads: readsBetween(levee.Stats{}, s), Coalesced: s.Coalesced,
-		Loads: s.Loads, LoadErrors: s.LoadErrors, BackgroundLoads: s.BackgroundLoads,
-		Running: s.Running, PeakRunning: s.PeakRunning,
-		LoadSumMs: milliseconds(s.LoadTimes.Sum), SlowestMs: milliseconds(s.LoadTimes.Slowest),
-		Writes: s.Writes, DeferredWrites: s.DeferredWrites, LocalEntries: s.LocalEntries, Pins: s.Pins,
-		HotKeys: w.hotKeys(d.hideKeys), History: history,
+// report completes r, which has what needs the board's lock. It is called without that lock.
+func (w *cacheWatch) report(r *cacheReport, now instant, hideKeys bool) {
+	shown := func(text string) *string {
+		if hideKeys {
+			return nil
+		}
+		return &text
 	}
-	for _, b := range s.LoadTimes.Buckets {
-		entry := bucket{Count: b.Count}
-		if b.UpTo != levee.Forever {
-			entry.UpToMs = new(milliseconds(b.UpTo))
+	s, at := w.read(now)
+	n := s.Counts.At
+	r.Reads, r.Coalesced = readsIn(s.Counts), n(status.Coalesced)
+	r.Loads, r.LoadErrors, r.BackgroundLoads = n(status.Loads), n(status.LoadErrors), n(status.BackgroundLoads)
+	r.Writes, r.DeferredWrites = n(status.Writes), n(status.DeferredWrites)
+	r.Running, r.PeakRunning, r.LocalEntries, r.Pins, r.Filter = s.Running, s.PeakRunning, s.LocalEntries, s.Pins, s.Filter
+	r.LoadSumMs, r.SlowestMs, r.SlowestKey = float64(n(status.LoadMicroseconds))/1000, s.Slowest.Took, shown(s.Slowest.Key)
+
+	for i := range len(status.LoadBounds) + 1 {
+		entry := bucket{Count: s.LoadTimes.At(i)}
+		if i < len(status.LoadBounds) {
+			entry.UpToMs = new(milliseconds(status.LoadBounds[i]))
 		}
 		r.LoadTimes = append(r.LoadTimes, entry)
 	}
-	if s.LastError != nil {
-		r.LastError = &lastError{At: d.instantOf(s.LastErrorAt)}
-		if !d.hideKeys {
-			r.LastError.Text = new(errorText(s.LastError))
-		}
+	r.HotKeys = []hotKey{}
+	for _, hot := range s.HotKeys {
+		r.HotKeys = append(r.HotKeys, hotKey{shown(hot.Key), hot.Rate})
 	}
-	if f := s.Filter; f.Enabled {
-		r.Filter = &filterReport{
-			InUse: f.InUse, Bytes: f.Bytes, Fill: f.Fill, FalsePositiveRate: f.FalsePositiveRate,
-			AgeMs: f.Age.Milliseconds(), Scans: f.Scans, FailedScans: f.FailedScans, AuditMisses: f.AuditMisses,
-		}
+	if e := s.LastError; e != nil {
+		r.LastError = &lastError{at - instant(e.Age), shown(e.Key), shown(e.Text)}
 	}
-	return r
-}
-
-func errorText(err error) string {
-	text := fmt.Sprint(err) // fmt survives an Error method that panics
-	if len(text) > maxErrorText {
-		return strings.ToValidUTF8(text[:maxErrorText], "") + "…"
+	if l := s.Slow; l != nil {
+		r.SlowLoad = &slowLoad{at - instant(l.Age), shown(l.Key), l.Took, l.Running}
 	}
-	return text
+	if s.Audits {
+		r.Audit = &auditReport{n(status.Audited), n(status.AuditMismatches)}
+	}
 }

@@ -1,5 +1,5 @@
 // Package dashboard serves a live, read-only page about the caches, origins and
-// connection pools of one process, and the same figures as JSON.
+// connection pools of one process or of its whole fleet, and the same figures as JSON.
 //
 //	d := dashboard.New(dashboard.Config{Store: store})
 //	defer d.Close()
@@ -14,111 +14,175 @@ package dashboard
 
 import (
 	"cmp"
+	"context"
 	"database/sql"
-	"fmt"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/follow"
+	"github.com/levee/levee/internal/inside"
+	"github.com/levee/levee/internal/status"
 )
 
 // Config sets up a [Dashboard]. Every field is optional.
 type Config struct {
 	// Title heads the page. The default is "levee".
 	Title string
-	// Store is the Redis deployment whose link, outages and deferred writes are shown.
+	// Note is shown under the title.
+	Note string
+	// Store is the Redis deployment whose link, outages and deferred writes are shown. With one,
+	// the page can switch to every process on that Redis and prefix.
 	Store *levee.Store
-	// HideKeys leaves the text of hot keys out of the page and the JSON, and that of
+	// HideKeys leaves the text of keys out of the page and the JSON, and that of
 	// errors too, since an error can quote a key. Rates and times are still shown.
 	HideKeys bool
 }
 
-// A Dashboard is an [net/http.Handler]. It keeps the last five minutes whether or not
-// anyone is looking, so a page opened after an outage shows it.
+// A Dashboard is an [net/http.Handler]. It keeps the last five minutes of its process whether
+// or not anyone is looking, so a page opened after an outage shows it.
 type Dashboard struct {
-	title    string
-	hideKeys bool
-	started  time.Time
+	cfg     Config
+	views   []view // the first is the default
+	started time.Time
+	own     board
 
-	stop     func()
-	stopping chan struct{}
-	stopped  chan struct{}
+	running context.Context // ends at Close
+	stop    context.CancelFunc
+	workers sync.WaitGroup
 
-	// No code of the user's, such as MarshalText or Error, runs under this lock.
-	mu      sync.Mutex
-	store   *storeWatch // nil without a Store
-	caches  []*cacheWatch
-	origins []*originWatch
-	pools   []*poolWatch
-	events  eventLog
+	mu    sync.Mutex
+	fleet *fleetView // nil while nobody looks at it
 }
+
+// A view is what a page is about.
+type view string
+
+const (
+	ofProcess view = "process"
+	ofFleet   view = "fleet"
+)
 
 // New returns a Dashboard, which takes samples in the background until Close.
 func New(cfg Config) *Dashboard {
-	d := &Dashboard{
-		title: cmp.Or(cfg.Title, "levee"), hideKeys: cfg.HideKeys, started: time.Now(),
-		stopping: make(chan struct{}), stopped: make(chan struct{}),
-	}
-	d.stop = sync.OnceFunc(func() { close(d.stopping) })
+	d := newWithViews(cfg, ofProcess)
 	if cfg.Store != nil {
-		d.store = watchStore(cfg.Store, d.now())
+		d.own.store, d.views = watchStore(cfg.Store, d.now()), append(d.views, ofFleet)
 	}
-	go d.run()
+	d.workers.Go(func() { d.sampleOwn(d.running) })
 	return d
+}
+
+// NewFleet returns a Dashboard that shows only the fleet on cfg.Store, which is required, and
+// watches that until Close. The Store does not count as a process of the fleet.
+func NewFleet(cfg Config) *Dashboard {
+	if cfg.Store == nil {
+		panic("dashboard: NewFleet needs Config.Store")
+	}
+	inside.OfStore(cfg.Store).Roll.Silence()
+	d := newWithViews(cfg, ofFleet)
+	d.watchFleet()
+	return d
+}
+
+func newWithViews(cfg Config, views ...view) *Dashboard {
+	cfg.Title = cmp.Or(cfg.Title, "levee")
+	d := &Dashboard{cfg: cfg, views: views, started: time.Now()}
+	d.running, d.stop = context.WithCancel(context.Background())
+	return d
+}
+
+// fleetLingers is how long a service goes on watching its fleet after the last request for that.
+const fleetLingers = instant(maxSamples) * sampleMillis
+
+// watchFleet returns the fleet's view, which it starts if there is none. It is nil after Close.
+func (d *Dashboard) watchFleet() *fleetView {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.running.Err() != nil {
+		return nil
+	}
+	if d.fleet == nil {
+		v := newFleetView(d.cfg.Store, d.now)
+		d.fleet = v
+		d.workers.Go(func() { v.run(d.running, d.dropIdleFleet) })
+	}
+	d.fleet.askedAt = d.now()
+	return d.fleet
+}
+
+func (d *Dashboard) dropIdleFleet() (dropped bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.views[0] != ofFleet && d.now()-d.fleet.askedAt > fleetLingers {
+		d.fleet = nil
+	}
+	return d.fleet == nil
+}
+
+func (d *Dashboard) reportOf(ctx context.Context, shown view, since instant) report {
+	var v *fleetView
+	if shown == ofFleet {
+		v = d.watchFleet()
+	}
+	if v == nil {
+		return d.report(&d.own, since, func(r *report) { r.View = ofProcess })
+	}
+	select {
+	case <-v.ready:
+	case <-time.After(2 * time.Second): // Redis does not answer, which the report then says
+	case <-ctx.Done():
+	}
+	return d.report(&v.board, since, v.addTo)
 }
 
 // AddCache shows the cache on d from now on. Adding it again does nothing.
 // Its Origin is shown only if it is given to [Dashboard.AddOrigin].
 func AddCache[K comparable, V any](d *Dashboard, cache *levee.Cache[K, V]) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.caches = enlist(d.caches, watchCache(cache, d.now()))
+	d.own.mu.Lock()
+	defer d.own.mu.Unlock()
+	parts := inside.OfCache(cache)
+	d.own.caches = enlist(d.own.caches, &cacheWatch{
+		identity: identity{cache.Name(), cache}, origin: parts.Origin, history: history[cacheSample]{upTo: d.now()},
+		read: func(now instant) (status.Cache, instant) { return parts.Status(), now }, growth: growthOf(parts.Counts),
+	})
 }
 
-// AddOrigin shows the origin's loads against its permits, its queue and its breaker.
+// AddOrigin shows the origin's loads against its permits, its queue and its health.
 // Adding it again does nothing.
 func (d *Dashboard) AddOrigin(origin *levee.Origin) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.origins = enlist(d.origins, watchOrigin(origin, d.now()))
+	d.own.mu.Lock()
+	defer d.own.mu.Unlock()
+	parts := inside.OfOrigin(origin)
+	first := parts.Status()
+	d.own.origins = enlist(d.own.origins, &originWatch{
+		identity: identity{first.Name, origin}, last: first, history: history[originSample]{upTo: d.now()},
+		read: parts.Status, growth: growthOf(func() status.Counts { return parts.Status().Counts }), limits: parts.Limits,
+	})
 }
 
-// AddDB shows the connection pool of db, which is never sent a query.
-// Adding it again does nothing.
+// AddDB shows the connection pool of db, which is never sent a query. It stands beside the
+// origin that limits it, or else the one of its name. Adding it again does nothing.
 func (d *Dashboard) AddDB(name string, db *sql.DB) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.pools = enlist(d.pools, watchPool(name, db, d.now()))
+	d.own.mu.Lock()
+	defer d.own.mu.Unlock()
+	d.own.pools = enlist(d.own.pools, watchPool(name, db, d.now()))
+}
+
+// AddFollower shows the follower's lag. Adding it again does nothing.
+func (d *Dashboard) AddFollower(follower *follow.Follower) {
+	d.own.mu.Lock()
+	defer d.own.mu.Unlock()
+	d.own.followers = enlist(d.own.followers, &followerWatch{identity{follower.Name(), follower}, inside.OfFollower(follower)})
 }
 
 // Close stops the sampling, and returns nil. Later requests get status 503.
 // It closes nothing that was added. Call it before closing the Store, whose end
 // would otherwise be shown as an outage.
 func (d *Dashboard) Close() error {
+	d.mu.Lock()
 	d.stop()
-	<-d.stopped
+	d.mu.Unlock()
+	d.workers.Wait()
 	return nil
-}
-
-// An identity tells apart the things that are watched.
-type identity struct {
-	name    string
-	subject any // a pointer, only ever compared
-}
-
-func (id *identity) id() *identity { return id }
-
-// enlist adds w unless its subject is there already. Names are made unique, because
-// the page and its events refer to things by name.
-func enlist[W interface{ id() *identity }](list []W, w W) []W {
-	id := w.id()
-	if slices.ContainsFunc(list, func(old W) bool { return old.id().subject == id.subject }) {
-		return list
-	}
-	given := id.name
-	for n := 2; slices.ContainsFunc(list, func(old W) bool { return old.id().name == id.name }); n++ {
-		id.name = fmt.Sprintf("%s (%d)", given, n)
-	}
-	return append(list, w)
 }

@@ -12,29 +12,37 @@ const (
 type eventKind string
 
 const (
-	redisDown   eventKind = "redis_down"
-	linkLost    eventKind = "link_lost"
-	breakerOpen eventKind = "breaker_open"
+	redisDown      eventKind = "redis_down"
+	redisFull      eventKind = "redis_full"
+	redisRejects   eventKind = "redis_rejects"
+	linkLost       eventKind = "link_lost"
+	originFailing  eventKind = "origin_failing"
+	breakerOpen    eventKind = "breaker_open"
+	followerBehind eventKind = "follower_behind"
 )
 
 // An event is a stretch of time in which something was wrong.
 type event struct {
-	Kind   eventKind `json:"kind"`
-	Origin string    `json:"origin,omitempty"`
+	Kind     eventKind `json:"kind"`
+	Origin   string    `json:"origin,omitempty"`
+	Follower string    `json:"follower,omitempty"`
 	span
 	Ongoing bool `json:"ongoing"`
 }
 
-// An eventLog holds the latest events, in the order in which they began.
+// An eventLog holds the latest events, in the order in which they were noticed.
 type eventLog []event
 
-// note records whether a kind of trouble is there now.
-func (l *eventLog) note(now instant, kind eventKind, origin string, wrong bool) {
+// note records whether a kind of trouble is there now. what has its kind and its subject.
+func (l *eventLog) note(now instant, what event, wrong bool) { l.noteSince(now, now, what, wrong) }
+
+// noteSince is note for trouble that is noticed only some time after it began.
+func (l *eventLog) noteSince(began, now instant, what event, wrong bool) {
 	for i, e := range slices.Backward(*l) {
-		if e.Kind != kind || e.Origin != origin {
+		if e.Kind != what.Kind || e.Origin != what.Origin || e.Follower != what.Follower {
 			continue
 		}
-		if e.Ongoing || wrong && now-e.To <= rejoinWithin {
+		if e.Ongoing || wrong && began-e.To <= rejoinWithin {
 			(*l)[i].To, (*l)[i].Ongoing = now, wrong
 			return
 		}
@@ -43,11 +51,21 @@ func (l *eventLog) note(now instant, kind eventKind, origin string, wrong bool) 
 	if !wrong {
 		return
 	}
-	// An ongoing event is never dropped. There is at most one for each thing watched.
+	// An ongoing event is never dropped. There is at most one of each kind for each thing watched.
 	if len(*l) >= maxEvents {
 		if i := slices.IndexFunc(*l, func(e event) bool { return !e.Ongoing }); i >= 0 {
 			*l = slices.Delete(*l, i, i+1)
 		}
 	}
-	*l = append(*l, event{Kind: kind, Origin: origin, span: span{now, now}, Ongoing: true})
+	what.span, what.Ongoing = span{began, now}, true
+	*l = append(*l, what)
+}
+
+// endOrphans ends the events of things that are no longer watched.
+func (l eventLog) endOrphans(now instant, isOrphan func(event) bool) {
+	for i, e := range l {
+		if e.Ongoing && isOrphan(e) {
+			l[i].To, l[i].Ongoing = now, false
+		}
+	}
 }

@@ -3,11 +3,13 @@ package dashboard
 import (
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"unicode/utf8"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/internal/status"
 )
 
 func TestOnlyReadsAreServed(t *testing.T) {
@@ -23,6 +25,7 @@ func TestOnlyReadsAreServed(t *testing.T) {
 		{"HEAD", "/?format=json", 200, "application/json"},
 		{"GET", "/?format=xml", 400, "text/plain"},
 		{"GET", "/?format=json&since=noon", 400, "text/plain"},
+		{"GET", "/?view=fleet", 400, "text/plain"},
 		{"POST", "/", 405, "text/plain"},
 		{"DELETE", "/?format=json", 405, "text/plain"},
 	} {
@@ -82,10 +85,30 @@ func TestKeysAreShownAsRedisHoldsThem(t *testing.T) {
 	})
 }
 
+// A touchy key can be read, and panics once it is asked for its text again.
+type touchy struct{ N int }
+
+var touchyPanics atomic.Bool
+
+func (touchy) MarshalText() ([]byte, error) {
+	if touchyPanics.Load() {
+		panic("no")
+	}
+	return []byte("touchy"), nil
+}
+
+func (*touchy) UnmarshalText([]byte) error { return nil }
+
 func TestUsersTextIsBoundedAndCannotPanic(t *testing.T) {
-	long := errorText(errors.New(strings.Repeat("€", 5000)))
-	equal(t, "cut at a character", len(long) <= maxErrorText+len("…") && utf8.ValidString(long), true)
-	equal(t, "key", textOf(func() (string, error) { panic("no") }), "(unprintable)")
+	long := status.ErrorText(errors.New(strings.Repeat("€", 5000)))
+	equal(t, "cut at a character", len(long) <= status.MaxErrorText+len("…") && utf8.ValidString(long), true)
+
+	d, cache := newDashboard(t, Config{}), newCache(t, levee.Config[touchy, int]{Name: "c"})
+	AddCache(d, cache)
+	heat(t, cache, touchy{})
+	touchyPanics.Store(true)
+	defer touchyPanics.Store(false)
+	equal(t, "hot keys", len(read(t, d).Caches[0].HotKeys), 0)
 }
 
 func TestEachThingIsShownOnceUnderANameOfItsOwn(t *testing.T) {

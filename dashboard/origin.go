@@ -1,9 +1,9 @@
 package dashboard
 
 import (
-	"cmp"
+	"database/sql"
 
-	"github.com/levee/levee"
+	"github.com/levee/levee/internal/status"
 )
 
 type originReport struct {
@@ -15,6 +15,7 @@ type originReport struct {
 	PeakQueued      int            `json:"peak_queued"`
 	FleetLimit      int            `json:"fleet_limit"`
 	Processes       int            `json:"processes"`
+	Failing         bool           `json:"failing"`
 	BreakerOpen     bool           `json:"breaker_open"`
 	BreakerOpenings uint64         `json:"breaker_openings"`
 	Loads           uint64         `json:"loads"`
@@ -29,68 +30,122 @@ type originReport struct {
 // An originSample has the highest of each gauge in its span, and the growth of each counter.
 type originSample struct {
 	span
-	Limit   int    `json:"limit"`
-	Running int    `json:"running"`
-	Queued  int    `json:"queued"`
-	Loads   uint64 `json:"loads"`
-	Shed    uint64 `json:"shed"`
+	Limit      int     `json:"limit"`
+	FleetLimit int     `json:"fleet_limit"`
+	Running    int     `json:"running"`
+	Busy       float64 `json:"busy"` // the average number of loads at once
+	Queued     int     `json:"queued"`
+	Loads      uint64  `json:"loads"`
+
+	Shed            uint64 `json:"shed"` // the sum of the next three
+	ShedQueueFull   uint64 `json:"shed_queue_full"`
+	ShedWaited      uint64 `json:"shed_waited"`
+	ShedBreakerOpen uint64 `json:"shed_breaker_open"`
 }
 
 type originWatch struct {
 	identity
-	origin     *levee.Origin
-	last       levee.OriginStats
+	read   func() status.Origin
+	growth func() status.Counts
+	// busy takes the place of the counter in a fleet, where each process has a span of its own.
+	busy   func() float64
+	limits func(*sql.DB) bool // nil in a fleet
+
+	last       status.Origin
+	grown      status.Counts // in the next sample
 	next       originSample
 	peakQueued int
+	health     health
 	history    history[originSample]
 }
 
-func watchOrigin(origin *levee.Origin, now instant) *originWatch {
-	return &originWatch{
-		identity: identity{cmp.Or(origin.Name(), "default"), origin},
-		origin:   origin, last: origin.Stats(), history: history[originSample]{upTo: now},
-	}
+func shedIn(c status.Counts) uint64 {
+	return c.At(status.ShedQueueFull) + c.At(status.ShedWaited) + c.At(status.ShedBreakerOpen)
 }
 
-func shed(s levee.OriginStats) uint64 { return s.ShedQueueFull + s.ShedWaited + s.ShedBreakerOpen }
-
 func (w *originWatch) poll(now instant, events *eventLog) {
-	s, next := w.origin.Stats(), &w.next
-	next.Limit = max(next.Limit, s.Limit)
+	s, growth, next := w.read(), w.growth(), &w.next
+	w.grown = w.grown.Plus(growth)
+	next.Limit, next.FleetLimit = max(next.Limit, s.Limit), max(next.FleetLimit, s.FleetLimit)
 	next.Queued = max(next.Queued, s.Queued)
-	next.Loads += s.Loads - w.last.Loads
-	next.Shed += shed(s) - shed(w.last)
 
 	// Loads can come and go between two polls. One that started did run, and a new
 	// record was set in this span.
-	next.Running = max(next.Running, s.Running, int(min(next.Loads, 1)))
+	next.Running = max(next.Running, s.Running, int(min(growth.At(status.Started), 1)))
 	if s.PeakRunning > w.last.PeakRunning {
 		next.Running = max(next.Running, s.PeakRunning)
 	}
 
-	events.note(now, breakerOpen, w.name, s.BreakerOpen || s.BreakerOpenings > w.last.BreakerOpenings)
+	w.health.note(now, s.Running, growth)
+	events.noteSince(w.health.since, now, event{Kind: originFailing, Origin: w.name}, w.health.failing)
+	events.note(now, event{Kind: breakerOpen, Origin: w.name}, s.BreakerOpen || growth.At(status.BreakerOpenings) > 0)
 	w.peakQueued = max(w.peakQueued, s.Queued)
 	w.last = s
 }
 
 func (w *originWatch) sample(now instant) {
-	if span, ok := w.history.until(now); ok {
-		w.next.span = span
-		w.next.Limit = max(w.next.Limit, w.last.Limit) // if it was added after the last poll
-		w.history.add(w.next)
-		w.next = originSample{}
+	span, ok := w.history.until(now)
+	if !ok {
+		return
 	}
+	s, n := w.next, w.grown.At
+	s.span, s.Limit = span, max(s.Limit, w.last.Limit) // if it was added after the last poll
+	s.Loads, s.Shed = n(status.Started), shedIn(w.grown)
+	s.ShedQueueFull, s.ShedWaited, s.ShedBreakerOpen = n(status.ShedQueueFull), n(status.ShedWaited), n(status.ShedBreakerOpen)
+	if s.Busy = float64(n(status.BusyMicroseconds)) / 1000 / float64(span.To-span.From); w.busy != nil {
+		s.Busy = w.busy()
+	}
+	w.history.add(s)
+	w.next, w.grown = originSample{}, nil
 }
 
 func (w *originWatch) report(since instant) originReport {
-	s := w.origin.Stats()
+	s := w.read()
+	n := s.Counts.At
 	w.peakQueued = max(w.peakQueued, s.Queued)
 	return originReport{
 		Name: w.name, Limit: s.Limit, Running: s.Running, PeakRunning: s.PeakRunning,
 		Queued: s.Queued, PeakQueued: w.peakQueued, FleetLimit: s.FleetLimit, Processes: s.Processes,
-		BreakerOpen: s.BreakerOpen, BreakerOpenings: s.BreakerOpenings,
-		Loads: s.Loads, Failures: s.Failures, Timeouts: s.Timeouts,
-		ShedQueueFull: s.ShedQueueFull, ShedWaited: s.ShedWaited, ShedBreakerOpen: s.ShedBreakerOpen,
+		Failing: w.health.failing, BreakerOpen: s.BreakerOpen, BreakerOpenings: n(status.BreakerOpenings),
+		Loads: n(status.Started), Failures: n(status.Failures), Timeouts: n(status.Timeouts),
+		ShedQueueFull: n(status.ShedQueueFull), ShedWaited: n(status.ShedWaited), ShedBreakerOpen: n(status.ShedBreakerOpen),
 		History: w.history.since(since),
 	}
+}
+
+// A health tells when an origin fails. The breaker does not show that: it may be off, it judges each
+// cache apart, and it waits for many loads to end, which those of a frozen database do not.
+type health struct {
+	since    instant // a load began then, and none has succeeded since; 0 if the last one has
+	lastSign instant // of any load since then
+	failures uint64
+	failing  bool
+}
+
+const (
+	// failingAfter is how many loads in a row must fail. One that times out is enough.
+	failingAfter = 3
+	// stuckAfter is how long running loads may give no answer while others are shed.
+	stuckAfter instant = 3000
+	// unknownAfter is how long a failure counts for an origin that is no longer asked.
+	unknownAfter instant = 15_000
+)
+
+func (h *health) note(now instant, running int, growth status.Counts) {
+	asked := growth.At(status.Started)+growth.At(status.Failures)+shedIn(growth) > 0
+	switch {
+	case growth.At(status.Succeeded) > 0, !asked && running == 0 && now-h.lastSign > unknownAfter:
+		*h = health{}
+		return
+	case h.since == 0 && !asked:
+		return
+	case h.since == 0:
+		h.since = now
+	}
+	if asked || running > 0 {
+		h.lastSign = now
+	}
+	h.failures += growth.At(status.Failures)
+	h.failing = h.failing || h.failures >= failingAfter || growth.At(status.Timeouts) > 0 ||
+		running > 0 && shedIn(growth) > 0 && now-h.since >= stuckAfter
 }

@@ -25,7 +25,8 @@ type page struct {
 var thePage = sync.OnceValue(func() page {
 	style := withoutCRs(theme.CSS) + join("page.css")
 	// The scripts share one scope. main.js starts the page, so it comes last.
-	script := `"use strict";` + join("dom.js", "format.js", "chart.js", "overview.js", "database.js", "cache.js", "main.js")
+	script := `"use strict";` + join(
+		"dom.js", "format.js", "keys.js", "chart.js", "problems.js", "overview.js", "database.js", "cache.js", "fleet.js", "main.js")
 	html := strings.NewReplacer(
 		"<style></style>", "<style>"+style+"</style>",
 		"<script></script>", "<script>"+script+"</script>",

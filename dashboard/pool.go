@@ -7,6 +7,7 @@ import (
 
 type poolReport struct {
 	Name      string       `json:"name"`
+	Origin    string       `json:"origin"` // empty if it is not known
 	MaxOpen   int          `json:"max_open"`
 	Open      int          `json:"open"`
 	InUse     int          `json:"in_use"`
@@ -69,10 +70,10 @@ func (w *poolWatch) sample(now instant) {
 	}
 }
 
-func (w *poolWatch) report(since instant) poolReport {
+func (w *poolWatch) report(since instant, origin string) poolReport {
 	s := w.poll() // so that no peak is below the figure beside it
 	return poolReport{
-		Name: w.name, MaxOpen: s.MaxOpenConnections, Open: s.OpenConnections, InUse: s.InUse, Idle: s.Idle,
+		Name: w.name, Origin: origin, MaxOpen: s.MaxOpenConnections, Open: s.OpenConnections, InUse: s.InUse, Idle: s.Idle,
 		PeakOpen: w.peakOpen, PeakInUse: w.peakInUse, Waits: s.WaitCount, WaitedMs: milliseconds(s.WaitDuration),
 		History: w.history.since(since),
 	}

@@ -1,48 +1,64 @@
 package dashboard
 
-// A report is the JSON. assets/report.d.ts and docs/dashboard.md describe it too.
+import "slices"
+
+// A report is the JSON. assets/report.d.ts describes it too.
 type report struct {
-	Title    string         `json:"title"`
-	Started  instant        `json:"started"`
-	Now      instant        `json:"now"`
-	HideKeys bool           `json:"hide_keys"`
-	Store    *storeReport   `json:"store"`
-	Origins  []originReport `json:"origins"`
-	Pools    []poolReport   `json:"pools"`
-	Caches   []cacheReport  `json:"caches"`
-	Events   []event        `json:"events"`
+	Title    string  `json:"title"`
+	Note     string  `json:"note"`
+	Started  instant `json:"started"`
+	Now      instant `json:"now"`
+	HideKeys bool    `json:"hide_keys"`
+	// View is the one that this is of, among Views.
+	View  view   `json:"view"`
+	Views []view `json:"views"`
+
+	Store     *storeReport     `json:"store"`
+	Origins   []originReport   `json:"origins"`
+	Pools     []poolReport     `json:"pools"`
+	Caches    []cacheReport    `json:"caches"`
+	Events    []event          `json:"events"`
+	Followers []followerReport `json:"followers"`
+
+	// Only the fleet's view has these.
+	Fleet     *fleetReport    `json:"fleet,omitzero"`
+	Processes []processReport `json:"processes,omitzero"`
 }
 
-// report reads the present state, with the samples that end after since.
-func (d *Dashboard) report(since instant) report {
+// report reads the present state of a board, with the samples that end after since.
+// more is called under the board's lock.
+func (d *Dashboard) report(b *board, since instant, more func(*report)) report {
 	r := report{
-		Title: d.title, Started: d.instantOf(d.started), HideKeys: d.hideKeys,
-		Origins: []originReport{}, Pools: []poolReport{}, Caches: []cacheReport{},
+		Title: d.cfg.Title, Note: d.cfg.Note, Started: d.instantOf(d.started), HideKeys: d.cfg.HideKeys, Views: d.views,
+		Origins: []originReport{}, Pools: []poolReport{}, Caches: []cacheReport{}, Followers: []followerReport{},
 	}
 
 	// All histories are read at once. The page asks next for what follows the latest
 	// sample that it has, and would miss one that only some of them had.
-	d.mu.Lock()
+	b.mu.Lock()
 	r.Now = d.now()
-	r.Events = append([]event{}, d.events...)
-	if d.store != nil {
-		r.Store = d.store.report(since)
+	r.Events = append([]event{}, b.events...)
+	if b.store != nil {
+		r.Store = b.store.report(since)
 	}
-	for _, w := range d.origins {
+	for _, w := range b.origins {
 		r.Origins = append(r.Origins, w.report(since))
 	}
-	for _, w := range d.pools {
-		r.Pools = append(r.Pools, w.report(since))
+	for _, w := range b.pools {
+		r.Pools = append(r.Pools, w.report(since, b.originOfPool(w)))
 	}
-	caches := d.caches // only ever appended to
-	histories := make([][]cacheSample, len(caches))
-	for i, w := range caches {
-		histories[i] = w.history.since(since)
+	for _, w := range b.followers {
+		r.Followers = append(r.Followers, w.report())
 	}
-	d.mu.Unlock()
+	caches := slices.Clone(b.caches)
+	for _, w := range caches {
+		r.Caches = append(r.Caches, cacheReport{Name: w.name, Origin: b.originOfCache(w), History: w.history.since(since)})
+	}
+	more(&r)
+	b.mu.Unlock()
 
 	for i, w := range caches {
-		r.Caches = append(r.Caches, d.reportCache(w, histories[i]))
+		w.report(&r.Caches[i], r.Now, d.cfg.HideKeys)
 	}
 	return r
 }

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"context"
 	"slices"
 	"time"
 )
@@ -10,8 +11,9 @@ const (
 	// often held for milliseconds, and one look a second would miss most peaks.
 	pollEvery = 50 * time.Millisecond
 	// sampleEvery is how much time one point of a chart sums up.
-	sampleEvery = time.Second
-	maxSamples  = 300
+	sampleEvery  = time.Second
+	sampleMillis = instant(sampleEvery / time.Millisecond)
+	maxSamples   = 300
 )
 
 // An instant is a time in Unix milliseconds.
@@ -26,57 +28,26 @@ func (d *Dashboard) instantOf(t time.Time) instant {
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
-func (d *Dashboard) run() {
-	defer close(d.stopped)
+// sampleOwn keeps the board of this process until ctx ends.
+func (d *Dashboard) sampleOwn(ctx context.Context) {
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
 	var sampled time.Duration
 	for {
 		select {
-		case <-d.stopping:
+		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
 		// By the clock and not by counting ticks, which a busy process drops.
 		due := time.Since(d.started).Truncate(sampleEvery)
-		d.poll()
-		if due > sampled {
+		d.own.mu.Lock()
+		now := d.now()
+		if d.own.poll(now); due > sampled {
 			sampled = due
-			d.sample()
+			d.own.sample(now)
 		}
-	}
-}
-
-func (d *Dashboard) poll() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	now := d.now()
-	if d.store != nil {
-		d.store.poll(now, &d.events)
-	}
-	for _, w := range d.origins {
-		w.poll(now, &d.events)
-	}
-	for _, w := range d.pools {
-		w.poll()
-	}
-}
-
-func (d *Dashboard) sample() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	now := d.now()
-	if d.store != nil {
-		d.store.sample(now)
-	}
-	for _, w := range d.caches {
-		w.sample(now)
-	}
-	for _, w := range d.origins {
-		w.sample(now)
-	}
-	for _, w := range d.pools {
-		w.sample(now)
+		d.own.mu.Unlock()
 	}
 }
 

@@ -70,7 +70,9 @@ func TestOriginPeaksOutliveTheirSecond(t *testing.T) {
 		pass(2 * time.Second)
 
 		r := read(t, d).Origins[0]
-		equal(t, "busy second", r.History[0], originSample{span: r.History[0].span, Limit: 2, Running: 2, Queued: 3, Loads: 5, Shed: 1})
+		equal(t, "busy second", r.History[0], originSample{
+			span: r.History[0].span, Limit: 2, Running: 2, Busy: 5 * 0.12, Queued: 3, Loads: 5, Shed: 1, ShedQueueFull: 1,
+		})
 		equal(t, "idle second", r.History[1], originSample{span: r.History[1].span, Limit: 2})
 		equal(t, "queue now and at most", [2]int{r.Queued, r.PeakQueued}, [2]int{0, 3})
 	})
@@ -105,27 +107,27 @@ func TestOpenBreakerIsAnEvent(t *testing.T) {
 		}
 		pass(time.Second)
 		r := read(t, d)
-		equal(t, "event", r.Events[0], event{breakerOpen, "db", span{r.Started + 50, r.Now}, true})
+		equal(t, "event", r.Events[1], event{breakerOpen, "db", "", span{r.Started + 50, r.Now}, true})
 
 		pass(2 * time.Second)
 		must(t, origin.Do(bg, func(context.Context) error { return nil }))
 		pass(time.Second)
 		r = read(t, d)
-		equal(t, "one event, which is over", len(r.Events) == 1 && !r.Events[0].Ongoing, true)
+		equal(t, "the failure and the breaker are over", len(r.Events) == 2 && !r.Events[0].Ongoing && !r.Events[1].Ongoing, true)
 	})
 }
 
 func TestEventLogJoinsFlapsAndKeepsWhatGoesOn(t *testing.T) {
 	var log eventLog
-	log.note(0, redisDown, "", true)
+	log.note(0, event{Kind: redisDown}, true)
 	for i := range instant(10) {
-		log.note(i*100, linkLost, "", i%2 == 0)
+		log.note(i*100, event{Kind: linkLost}, i%2 == 0)
 	}
 	equal(t, "events", len(log), 2)
 	equal(t, "flapping link", log[1], event{Kind: linkLost, span: span{0, 900}})
 
 	for i := range instant(4 * maxEvents) {
-		log.note((i+1)*5000, linkLost, "", i%2 == 0)
+		log.note((i+1)*5000, event{Kind: linkLost}, i%2 == 0)
 	}
 	equal(t, "events", len(log), maxEvents)
 	equal(t, "oldest", log[0].Kind, redisDown)

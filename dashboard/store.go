@@ -1,9 +1,16 @@
 package dashboard
 
-import "github.com/levee/levee"
+import (
+	"github.com/levee/levee"
+	"github.com/levee/levee/internal/status"
+)
 
-// linkGrace is how long a new Store may take to link before that is an event.
-const linkGrace instant = 3000
+const (
+	// linkGrace is how long a new Store may take to link before that is an event.
+	linkGrace instant = 3000
+	// rejectionLasts bridges the time between two misses, as only a miss finds out that Redis is full.
+	rejectionLasts instant = 15_000
+)
 
 type storeReport struct {
 	Linked        bool          `json:"linked"`
@@ -25,7 +32,9 @@ type storeWatch struct {
 	last        levee.StoreStats
 	linkDue     instant
 	peakPending int
-	history     history[storeSample]
+	// Until these times, Redis counts as full, and as rejecting calls for another reason.
+	fullUntil, rejectsUntil instant
+	history                 history[storeSample]
 }
 
 func watchStore(store *levee.Store, now instant) *storeWatch {
@@ -38,13 +47,22 @@ func (w *storeWatch) poll(now instant, events *eventLog) {
 		w.linkDue = 0
 	}
 	// The counters tell of a break that began and ended between two polls.
-	events.note(now, redisDown, "", s.ShardsDown > 0 || s.Outages > w.last.Outages)
-	events.note(now, linkLost, "", !s.Linked && now >= w.linkDue || s.Relinks > w.last.Relinks)
+	events.note(now, event{Kind: redisDown}, s.ShardsDown > 0 || s.Outages > w.last.Outages)
+	events.note(now, event{Kind: linkLost}, !s.Linked && now >= w.linkDue || s.Relinks > w.last.Relinks)
 	w.peakPending = max(w.peakPending, s.PendingWrites)
 	w.last = s
 }
 
-func (w *storeWatch) sample(now instant) {
+// sample takes the growth of all the caches' counters, which show what Redis refuses them.
+func (w *storeWatch) sample(now instant, caches status.Counts, events *eventLog) {
+	if caches.At(status.RedisFullErrors) > 0 {
+		w.fullUntil = now + rejectionLasts
+	}
+	if caches.At(status.RedisOtherErrors) > 0 {
+		w.rejectsUntil = now + rejectionLasts
+	}
+	events.note(now, event{Kind: redisFull}, now < w.fullUntil)
+	events.note(now, event{Kind: redisRejects}, now < w.rejectsUntil)
 	if span, ok := w.history.until(now); ok {
 		w.history.add(storeSample{span, w.peakPending})
 		w.peakPending = 0

@@ -52,7 +52,7 @@ func (s *session) applyBatches(ctx context.Context) error {
 			s.state.noteProblem(inApplying, errDeferred)
 		}
 		for _, answer := range b.settling {
-			answer <- safe
+			answer <- safe && s.state.hasLease() // after a stall, another process may need the same changes
 		}
 		sleep(ctx, batchEvery-clock.Now().Sub(began))
 	}

@@ -65,7 +65,7 @@ func newPlan(cfg Config) (*plan, error) {
 		case !r.isTags:
 			keyRules = append(keyRules, r)
 		case cfg.Store != nil:
-			r.cache, r.clear = "", inside.Of(cfg.Store).Link.Tags().InvalidateAll
+			r.cache, r.clear = "", inside.OfStore(cfg.Store).Link.Tags().InvalidateAll
 			tagRules = append(tagRules, r)
 		case r.clear == nil:
 			wrong = append(wrong, fmt.Errorf("follow: Config.Rules[%d] is for the tags of a Store, and Config.Store is not set", i))

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -77,8 +78,9 @@ func TestFaults(t *testing.T) {
 				return func(t *testing.T) { test(newShop(t, k, server, redis.URL())) }
 			}
 			together(t, map[string]func(*testing.T){
-				"frozen process": with(testFrozenProcess),
-				"Redis":          func(t *testing.T) { testRedisFaults(t, k, server) },
+				"frozen process":  with(testFrozenProcess),
+				"silent database": with(testSilentDatabase),
+				"Redis":           func(t *testing.T) { testRedisFaults(t, k, server) },
 			})
 			if server != nil {
 				t.Run("database", with(testDatabaseFaults))
@@ -162,6 +164,29 @@ func testFrozenProcess(s *shop) {
 	}
 	_ = first.cmd.Process.Signal(syscall.SIGCONT)
 	r.followsByKey(second, "UPDATE product SET price = 3 WHERE id = 3")
+}
+
+func testSilentDatabase(s *shop) {
+	if s.server == nil {
+		return // SQLite is no server
+	}
+	proxy, cfg := testserver.Proxy(s, s.server.Addr()), s.config()
+	viaProxy := strings.Replace(s.url, s.server.Addr(), proxy.Addr(), 1)
+	cfg.Source = s.source(viaProxy, s.pool(viaProxy))
+	s.setUp(cfg)
+	first, r := s.start(cfg), s.reader()
+	s.catchUp(first)
+	second := s.start(s.config())
+	r.followsByKey(second)
+
+	proxy.Freeze()
+	defer proxy.Cut()
+	frozen := time.Now()
+	s.exec("UPDATE product SET price = 2 WHERE id = 2")
+	r.awaitFresh()
+	if took := time.Since(frozen); took > 15*time.Second {
+		s.Errorf("the second process took over after %v", took)
+	}
 }
 
 func testRedisFaults(t *testing.T, k kind, server *scratch.Database) {
@@ -307,6 +332,9 @@ func TestEachWrongSettingIsNamed(t *testing.T) {
 			check(t, s.server.Restart(t.Context()))
 			s.admin = s.pool(s.adminURL)
 			s.reader().followsByKey(s.follow(), "UPDATE product SET price = 1")
+
+			cfg.Source = s.source(testserver.PgBouncer(t, s.server, "session").AdminURL(), nil)
+			wantError(t, follow.Check(t.Context(), cfg), "if the URL is a pooler's")
 		},
 	})
 }

@@ -56,8 +56,10 @@ type report struct {
 
 // A record is what the others had told.
 type record struct {
-	granted    bool
-	holder     string // another process that has the lease, if any
+	granted bool
+	holder  string // another process that has the lease, if any
+	// heldUntil is when its lease ends, or would have if it had not been taken away.
+	heldUntil  clock.Instant
 	rules      []string
 	checkpoint checkpoint
 	currentAt  clock.Instant
@@ -106,7 +108,7 @@ func newFleet(store *levee.Store, p *plan) fleet {
 	if store == nil {
 		return alone{}
 	}
-	s := inside.Of(store)
+	s := inside.OfStore(store)
 	return &inRedis{store: s, key: s.Names.Follower(p.name), me: rand.Text()[:16], rules: strings.Join(p.ruleIDs(), " ")}
 }
 
@@ -133,13 +135,14 @@ func (r *inRedis) exchange(a action, mine report) (record, error) {
 
 	sent := clock.Now()
 	call := leaseScript.Call(r.key, r.me, string(a), leaseLasts.Milliseconds(), r.rules, mine.replaces, stored, int64(current), problem)
-	reply, err := r.store.Pipe.Do(call.Urgent()).Reply(7)
+	reply, err := r.store.Pipe.Do(call.Urgent()).Reply(8)
 	if err != nil {
 		return record{}, fmt.Errorf("follow: cannot use Redis: %w", err)
 	}
 	r.anchor = clock.Anchor{Local: clock.Now(), Redis: clock.Stamp(reply.Int(0))}
 
 	theirs := record{granted: reply.Int(1) == 1, holder: reply.Text(2), rules: strings.Fields(reply.Text(3))}
+	theirs.heldUntil = r.anchor.Local.Add(time.Duration(reply.Int(7)) * time.Microsecond)
 	if json.Unmarshal([]byte(reply.Text(4)), &theirs.checkpoint) != nil {
 		theirs.checkpoint = checkpoint{}
 	}

@@ -29,6 +29,8 @@ import (
 
 	"github.com/levee/levee"
 	"github.com/levee/levee/internal/clock"
+	"github.com/levee/levee/internal/inside"
+	"github.com/levee/levee/internal/status"
 )
 
 // A Follower is this process's part in following one database.
@@ -72,6 +74,9 @@ func start(ctx context.Context, cfg Config, patience time.Duration) (*Follower, 
 	ctx, f.stop = context.WithCancel(context.Background())
 	go func() {
 		defer close(f.stopped)
+		if cfg.Store != nil {
+			defer inside.OfStore(cfg.Store).Roll.Add(func(p *status.Process) { p.Followers = append(p.Followers, f.status()) })()
+		}
 		f.run(ctx)
 	}()
 	return f, nil
@@ -136,5 +141,17 @@ func (f *Follower) Stats() Stats {
 	return Stats{
 		Active: s.active, Lag: clock.Now().Sub(cmp.Or(s.currentAt, f.started)), Problem: cmp.Or(s.problems[:]...),
 		Rows: f.count.rows.Load(), Invalidations: f.count.invalidations.Load(), Clears: f.count.clears.Load(),
+	}
+}
+
+func init() {
+	inside.OfFollower = func(f any) func() status.Follower { return f.(*Follower).status }
+}
+
+// status is Stats for a dashboard.
+func (f *Follower) status() status.Follower {
+	s := f.Stats()
+	return status.Follower{
+		Name: f.name, Active: s.Active, Lag: s.Lag.Milliseconds(), Problem: status.ErrorText(s.Problem), Rows: s.Rows, Clears: s.Clears,
 	}
 }

@@ -1,5 +1,6 @@
 -- Reads a follower's record, and takes, renews or gives up its lease. docs/formats.md has the fields.
--- Returns {now, 1 if the caller holds the lease, the other holder or '', rules, checkpoint, current, problem}.
+-- Returns {now, 1 if the caller holds the lease, the other holder or '', rules, checkpoint, current, problem,
+-- the microseconds that another's lease had left}.
 local key, me, action, leaseMs = KEYS[1], ARGV[1], ARGV[2], tonumber(ARGV[3])
 local rules, replaces, checkpoint, current, problem = ARGV[4], ARGV[5], ARGV[6], ARGV[7], ARGV[8]
 
@@ -27,4 +28,5 @@ if granted then
   end
   redis.call('EXPIRE', key, month)
 end
-return {now, granted and 1 or 0, held and not granted and holder or '', f[3] or '', f[4] or '', tonumber(f[5] or '') or 0, f[6] or ''}
+return {now, granted and 1 or 0, held and not granted and holder or '', f[3] or '', f[4] or '', tonumber(f[5] or '') or 0, f[6] or '',
+  held and tonumber(f[2]) - now or 0}

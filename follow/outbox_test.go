@@ -1,8 +1,10 @@
 package follow_test
 
 import (
+	"errors"
 	"strings"
 
+	"github.com/levee/levee"
 	"github.com/levee/levee/follow"
 	"github.com/levee/levee/follow/outbox"
 )
@@ -33,4 +35,41 @@ func testOutboxWithoutTriggers(s *shop) {
 			s.Errorf("the log lacks %q", want)
 		}
 	}
+}
+
+// testTriggersOfMySQL has triggers that are there under their names, and are wrong.
+func testTriggersOfMySQL(s *shop) {
+	keysOnly := func(store *levee.Store) []follow.Rule { return productRules(store)[1:] }
+	s.setUp(s.config(keysOnly))
+	wantError(s, follow.Check(s.Context(), s.config()), "triggers of product")
+
+	s.exec("REVOKE TRIGGER ON " + s.name + ".product FROM '" + s.name + "'@'127.0.0.1'")
+	check(s, follow.Check(s.Context(), s.config()))
+	f, r := s.follow(), s.reader() // which sets up the triggers that it cannot read
+	r.followsByKey(f, "UPDATE product SET price = 1")
+
+	s.exec("CREATE TABLE next LIKE product", "INSERT INTO next VALUES (1, 10, 2)", "RENAME TABLE product TO last, next TO product")
+	s.awaitProblem(f, "triggers of product")
+	s.setUp(s.config())
+	r.followsByKey(f, "UPDATE product SET price = 3")
+
+	s.exec("CREATE TABLE plain (id integer) ENGINE = MyISAM")
+	cfg := s.config()
+	cfg.Rules = []follow.Rule{follow.All(&spy[int]{}, "plain")}
+	_, err := follow.Setup(s.Context(), cfg)
+	wantError(s, err, "plain is MyISAM")
+}
+
+// With a poll that was serializable, the server would take it for a conflict with the second transaction.
+func testSerializable(s *shop) {
+	s.exec("ALTER DATABASE " + s.name + " SET default_transaction_isolation = serializable")
+	f := s.follow()
+	db := s.pool(s.adminURL)
+	long := must(db.Begin())
+	defer long.Rollback() //nolint:errcheck // It has committed by then.
+	must(long.Exec("SELECT price FROM product WHERE id = 1"))
+	must(db.Exec("UPDATE product SET price = 1 WHERE id = 1"))
+	s.catchUp(f)
+	_, err := long.Exec("UPDATE product SET price = 3 WHERE id = 3")
+	check(s, errors.Join(err, long.Commit()))
 }

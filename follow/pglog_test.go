@@ -1,6 +1,7 @@
 package follow_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -23,7 +24,8 @@ func testPartitions(s *shop) {
 
 	s.exec("CREATE TABLE higher PARTITION OF product FOR VALUES FROM (6) TO (9)", "INSERT INTO product VALUES (6, 10, 600)")
 	if s.Source == "log" {
-		s.awaitProblem(f, "ALTER TABLE public.higher REPLICA IDENTITY FULL")
+		check(s, follow.Check(s.Context(), s.config()))
+		r.follows(f, "UPDATE product SET tenant_id = 30 WHERE id = 6")
 		s.setUp(s.config())
 	}
 	r.followsByKey(f, "UPDATE product SET tenant_id = 20")
@@ -64,6 +66,36 @@ func testPublication(s *shop) {
 	s.awaitProblem(f, "there is no publication")
 	s.setUp(s.config(rules))
 	r.followsByKey(f, "UPDATE product SET price = 4")
+}
+
+// testNoHarm has set-ups after which the server would refuse the application's writes.
+func testNoHarm(s *shop) {
+	s.exec("CREATE PUBLICATION other FOR TABLE product (id, price)")
+	_, err := follow.Setup(s.Context(), s.config())
+	wantError(s, err, "another publication has a column list for public.product")
+
+	s.exec("DROP TABLE product", "CREATE TABLE product (id integer, tenant_id integer, price integer) PARTITION BY RANGE (id)",
+		"CREATE TABLE low PARTITION OF product FOR VALUES FROM (0) TO (3)", "INSERT INTO product VALUES (1, 10, 100)")
+	reading := must(s.admin.Begin())
+	must(reading.Exec("SELECT * FROM product"))
+	var refusals error
+	for _, statement := range must(follow.Setup(s.Context(), s.config())).Statements { // as psql goes on after an error
+		_, err := s.admin.Exec(statement)
+		refusals = errors.Join(refusals, err)
+	}
+	wantError(s, refusals, "lock timeout")
+	check(s, reading.Rollback())
+	s.exec("UPDATE product SET price = 1")
+
+	f, r := s.follow(), s.reader()
+	s.exec("CREATE TABLE high PARTITION OF product FOR VALUES FROM (3) TO (6)", "INSERT INTO product VALUES (3, 20, 300)", "UPDATE product SET price = 2")
+	s.awaitProblem(f, "the publication lacks public.high")
+	s.setUp(s.config())
+	r.followsByKey(f, "UPDATE product SET price = 3")
+
+	cfg := s.config()
+	cfg.Rules = []follow.Rule{follow.All(&spy[int]{}, "my product")}
+	wantError(s, follow.Check(s.Context(), cfg), "in double quotes")
 }
 
 // slotHasPassed returns a test of whether the slot has let go of the log so far.

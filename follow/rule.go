@@ -32,6 +32,13 @@ type Rule struct {
 	clear      func(context.Context) error // nil for tags that only a Store can clear
 }
 
+// WithVersion is for a rule with a function, in which a follower cannot see a change. Give it
+// another version then. The rule counts as new, so all that it is for is invalidated once.
+func (r Rule) WithVersion(version string) Rule {
+	r.id = feed.Digest(r.id, version)
+	return r
+}
+
 // A Row holds the columns that a rule has asked for. One that is NULL is absent.
 //
 // A value has the same text from every source. An integer is in decimal, a boolean is true or

@@ -71,6 +71,8 @@ var keyCases = []keyCase{
 	{everywhere, "integer", "-1", wants[uint]()},
 	{everywhere, "integer", "NULL", wants[int]()},
 	{everywhere, "varchar(40)", `'Ab: é 世界 "''😀 '`, wants(`Ab: é 世界 "'😀 `)},
+	{"sqlite postgres", "text", `'a\b' || '
+'`, wants("a\\b\n")},
 	{everywhere, "text", "''", wants("")},
 	{everywhere, "text", "'10.0.0.1'", wants(netip.MustParseAddr("10.0.0.1"))},
 	{everywhere, "varchar(36)", "'" + strings.ToUpper(someUUID.String()) + "'", wants(someUUID)},
@@ -192,8 +194,16 @@ func testDeployOfRules(s *shop) {
 	other := s.start(s.config(withColumns(only(0))))
 	s.awaitProblem(other, "lacks some of this one's rules")
 
+	// The old process must not take rows from the outbox once the new one has begun to count on it.
 	both := s.start(s.config(withColumns(productRules)))
-	r.followsByKey(both, "UPDATE product SET price = 3 WHERE id = 3")
+	for price := 0; both.Stats().Rows == 0; price++ {
+		s.exec(fmt.Sprint("UPDATE product SET price = ", price, " WHERE id = 3"))
+		time.Sleep(20 * time.Millisecond)
+	}
+	if old.Stats().Active {
+		s.Error("the two processes follow at once")
+	}
+	r.followsByKey(both, "UPDATE product SET price = 3 WHERE id = 2")
 	s.catchUp(other)
 	s.catchUp(old)
 	if got := both.Stats(); !got.Active || got.Clears != 1 || old.Stats().Active || other.Stats().Problem != nil {

@@ -21,6 +21,8 @@ const (
 	probeEvery = time.Second
 	// queryTimeout is how long the database may leave the follower without an answer.
 	queryTimeout = 5 * time.Second
+	// connectTimeout comes on top of that before a process that is cut off from the database gives up its turn.
+	connectTimeout = 4 * time.Second
 	// openTimeout outlasts the time for which a server keeps the stream of a process that has stalled.
 	openTimeout = 12 * time.Second
 	// maxHeads is how many measurements of the lag can be open at once.
@@ -43,16 +45,18 @@ type session struct {
 // runSession follows from the checkpoint until ctx ends or something fails.
 func (f *Follower) runSession(ctx context.Context, from checkpoint) (worked bool, _ error) {
 	s := &session{Follower: f}
-	opening, cancel := context.WithTimeout(ctx, openTimeout)
+	connecting, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	var err error
-	if s.conn, err = f.source.Connect(opening, f.name, f.wants); err != nil {
+	if s.conn, err = f.source.Connect(connecting, f.name, f.wants); err != nil {
 		return false, fmt.Errorf("follow: cannot connect: %w", err)
 	}
 	defer s.conn.Close()
-	if s.described, err = s.describe(opening); err != nil {
+	if s.described, err = s.describe(connecting); err != nil {
 		return false, err
 	}
+	opening, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
 	if s.stream, err = s.conn.Open(opening, from.Position); err != nil {
 		return false, fmt.Errorf("follow: cannot start to read changes: %w", err)
 	}

@@ -32,6 +32,9 @@ var scenarios = []struct {
 	{"cascades", testCascades, nil},
 	{"late commit", testLateCommit, []kind{mysqlOutbox, postgresOutbox}},
 	{"by the application", testOutboxWithoutTriggers, []kind{sqliteOutbox, mysqlOutbox, postgresOutbox}},
+	{"triggers", testTriggersOfMySQL, []kind{mysqlOutbox}},
+	{"serializable", testSerializable, []kind{postgresOutbox}},
+	{"no harm", testNoHarm, []kind{postgresLog}},
 	{"replace", testReplace, []kind{sqliteOutbox}},
 	{"rules", testRules, []kind{sqliteOutbox}},
 	{"deploy", testDeployOfRules, []kind{sqliteOutbox}},
@@ -252,6 +255,9 @@ func testCascades(s *shop) {
 	f, r := s.follow(), s.reader()
 	r.followsByKey(f, "UPDATE tenant SET name = 'c'", "INSERT INTO region VALUES (3)", "UPDATE region SET id = 4 WHERE id = 3")
 	r.follows(f, "UPDATE tenant SET id = 30 WHERE id = 20")
+	if s.kind == mysqlLog && s.isMariaDB() { // where a delete is logged as an update
+		r.follows(f, "ALTER TABLE region ADD SYSTEM VERSIONING")
+	}
 	r.follows(f, "DELETE FROM region WHERE id = 1")
 }
 
@@ -269,8 +275,13 @@ func testLateCommit(s *shop) {
 }
 
 func testReplace(s *shop) {
-	s.exec("CREATE UNIQUE INDEX by_price ON product (price)")
+	s.exec("CREATE UNIQUE INDEX by_price ON product (price)",
+		"CREATE UNIQUE INDEX partial ON product (tenant_id) WHERE price < 0", "CREATE UNIQUE INDEX computed ON product (tenant_id, abs(id))")
 	f, r := s.follow(), s.reader()
+	before := f.Stats().Rows
+	if r.followsByKey(f, "PRAGMA trusted_schema = OFF", "INSERT INTO product VALUES (6, 10, 600)"); f.Stats().Rows-before != 1 {
+		s.Errorf("one insert made %d rows", f.Stats().Rows-before)
+	}
 	r.followsByKey(f, "INSERT OR REPLACE INTO product VALUES (1, 30, 101)") // the old row had another tenant
 	r.followsByKey(f, "REPLACE INTO product VALUES (5, 30, 300)")           // and here another id
 	r.followsByKey(f, "UPDATE OR REPLACE product SET price = 200 WHERE id = 4")

@@ -25,6 +25,7 @@ type state struct {
 
 	mu       sync.Mutex
 	active   bool
+	leaseEnd clock.Instant
 	problems [places]error
 	// logged is the last problem in the log, until a line has said that it is over.
 	logged   string
@@ -51,6 +52,19 @@ func (s *state) endTurn() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.active, s.problems[inApplying] = false, nil
+}
+
+// noteLease takes the time at which a claim or a renewal was sent.
+func (s *state) noteLease(sent clock.Instant) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.leaseEnd = sent.Add(leaseLasts)
+}
+
+func (s *state) hasLease() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return clock.Now() < s.leaseEnd
 }
 
 func (s *state) checkpoint() checkpoint {

@@ -41,6 +41,7 @@ func (f *Follower) run(ctx context.Context) {
 		if pause = exchangeEvery; clock.Now() < claimFrom {
 			a = look
 		}
+		sent := clock.Now()
 		theirs, err := f.fleet.exchange(a, report{replaces: replaces})
 		replaces = ""
 		switch {
@@ -54,7 +55,8 @@ func (f *Follower) run(ctx context.Context) {
 			if f.state.noteProblem(inFleet, nil); includes(theirs.rules, f.ruleIDs()) {
 				f.state.noteCurrent(theirs.currentAt)
 			}
-			worked, failed := f.lead(ctx, f.resumeFrom(theirs.checkpoint))
+			f.state.noteLease(sent)
+			worked, failed := f.lead(ctx, f.resumeFrom(theirs.checkpoint), theirs.heldUntil)
 			if wasLast = true; worked {
 				followedAt = clock.Now()
 			}
@@ -104,7 +106,7 @@ func (f *Follower) resumeFrom(stored checkpoint) checkpoint {
 
 // lead is one turn as the active process. It ends with the lease, or when this process has
 // failed to follow, as another may be able to.
-func (f *Follower) lead(ctx context.Context, from checkpoint) (worked, failed bool) {
+func (f *Follower) lead(ctx context.Context, from checkpoint, notBefore clock.Instant) (worked, failed bool) {
 	f.state.beginTurn(from)
 	defer f.state.endTurn()
 
@@ -115,7 +117,9 @@ func (f *Follower) lead(ctx context.Context, from checkpoint) (worked, failed bo
 		defer end()
 		f.keepLease(turn)
 	}()
-	for turn.Err() == nil {
+	// A process that has been replaced goes on until it learns so, or its lease would have ended.
+	// It has fewer rules, and the rows that it takes from an outbox would be lost to the others.
+	for sleep(turn, notBefore.Sub(clock.Now())); turn.Err() == nil; {
 		ok, err := f.runSession(turn, from)
 		worked = worked || ok
 		switch hadPosition := from.Position != ""; {
@@ -139,14 +143,14 @@ func (f *Follower) lead(ctx context.Context, from checkpoint) (worked, failed bo
 
 // keepLease stores the checkpoint each second. It returns when ctx ends or the lease is lost.
 func (f *Follower) keepLease(ctx context.Context) {
-	for renewed := clock.Now(); sleep(ctx, exchangeEvery); {
+	for sleep(ctx, exchangeEvery) {
 		sent := clock.Now()
 		held, err := f.tell(renew)
 		f.state.noteProblem(inFleet, err)
 		switch {
 		case held:
-			renewed = sent
-		case err == nil, clock.Now().Sub(renewed) > leaseLasts:
+			f.state.noteLease(sent)
+		case err == nil, !f.state.hasLease():
 			return
 		}
 	}

@@ -58,7 +58,7 @@ func run() int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(drillCommand(), workerCommand(), serveCommand(), followCommand())
+	root.AddCommand(drillCommand(), workerCommand(), serveCommand(), followCommand(), dashboardCommand())
 	root.AddCommand(operatorCommands()...)
 
 	err := root.ExecuteContext(ctx)

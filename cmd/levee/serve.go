@@ -22,6 +22,9 @@ func serveCommand() *cobra.Command {
 		if demo {
 			fmt.Printf("Try:         curl -i %s/v1/order-total/u7\n", url)
 		}
+		if demo && !opts.NoTraffic {
+			fmt.Println("The demo makes traffic of its own; --no-traffic turns that off.")
+		}
 	}
 	cmd := &cobra.Command{
 		Use:   "serve (--config FILE | --demo)",
@@ -38,6 +41,8 @@ func serveCommand() *cobra.Command {
 				return errors.New("give either --config FILE or --demo; see levee serve --help")
 			case check && demo:
 				return errors.New("--check is for a --config FILE")
+			case opts.NoTraffic && !demo:
+				return errors.New("--no-traffic is for --demo")
 			case check:
 				if err := gateway.Check(cmd.Context(), file, opts); err != nil {
 					return err
@@ -55,6 +60,7 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&file, "config", "", "read Redis, the origins and the caches from this YAML `FILE`")
 	flags.BoolVar(&check, "check", false, "validate the file and prepare its queries, and then exit")
 	flags.BoolVar(&demo, "demo", false, "serve sample orders from an embedded database and Redis, with some traffic")
+	flags.BoolVar(&opts.NoTraffic, "no-traffic", false, "have the demo make no reads of its own")
 	flags.StringVar(&opts.Listen, "listen", "127.0.0.1:8080", "listen on this `HOST:PORT`")
 	return cmd
 }

@@ -25,9 +25,10 @@ function histogram(buckets) {
 /** @type {(keys: CacheReport["hot_keys"], hidden: boolean) => Element} */
 function hotKeys(keys, hidden) {
   const most = Math.max(...keys.map((hot) => hot.rate)) || 1;
+  const texts = keys.map((hot) => hot.key ?? "");
   const rows = keys.map(({ key, rate }, i) =>
     el("li", "",
-      key === null ? el("span", "note", `Key ${i + 1}`) : titled(key, el("code", "", key || '""')),
+      key === null ? el("span", "note", `Key ${i + 1}`) : titled(visible(key), el("code", "key", shorten(key, texts))),
       svg("svg", { "aria-hidden": "true" }, svg("rect", { class: "bar local", width: pc(rate / most), height: "100%", rx: 2 })),
       el("b", "", rate < 10 ? rate.toFixed(1) : count(rate))));
   return el("figure", "hot",
@@ -47,10 +48,16 @@ function filterLine(filter) {
 }
 
 /** @type {(error: NonNullable<CacheReport["last_error"]>, now: number) => Element} */
-const errorLine = ({ at, text }, now) =>
+const errorLine = ({ at, key, text }, now) =>
   el("p", "remark error", el("b", "", "Last error"), el("span", "",
-    el("time", "", `${moment(at, now)} `),
-    text === null ? "Its text is hidden, as it can quote a key." : el("code", "bad", text)));
+    el("time", "", `${moment(at, now)} `), key !== null && keyText(key), " ",
+    text === null ? "Its key and text are hidden." : el("code", "bad", text.split("\n").map((line) => line && visible(line)).join("\n"))));
+
+/** @type {(audit: NonNullable<CacheReport["audit"]>) => Element} */
+const auditLine = ({ audited, mismatches }) =>
+  el("p", "remark audit", el("b", "", "Audit"), el("span", mismatches ? "bad" : "",
+    audited ? `${count(mismatches)} of ${counted(audited, "sampled hit")} were stale` : "No hit has been sampled yet",
+    mismatches > 0 && ` (${Number(((100 * mismatches) / audited).toPrecision(2))}%)`));
 
 /** @type {(cache: CacheReport, report: Snapshot, frame: Frame) => Element} */
 function cacheCard(cache, report, frame) {
@@ -58,11 +65,12 @@ function cacheCard(cache, report, frame) {
   const reads = allReads(cache.reads);
   const timed = sum(cache.load_times.map((b) => b.count));
   return el("section", "card cache",
-    cardHead("Cache", cache.name, filter && (filter.in_use ? badge("Filter in use", "good") : badge("Filter not in use", "warn"))),
+    cardHead("Cache", cache.name, cache.origin && el("span", "note", `origin ${cache.origin}`),
+      filter && (filter.in_use ? badge("Filter in use", "good") : badge("Filter not in use", "warn"))),
     facts(
       fact("Reads", count(reads), reads ? `${percent(hits(cache.reads) / reads)} hits` : ""),
       fact("Loads", count(cache.loads), `${count(cache.background_loads)} background`),
-      fact("Running", count(cache.running), `peak ${count(cache.peak_running)}`),
+      fact("Running", count(cache.running), report.fleet ? "" : `peak ${count(cache.peak_running)}`),
       fact("Slowest load", timed ? duration(cache.slowest_ms) : NONE, timed ? `mean ${duration(cache.load_sum_ms / timed)}` : ""),
       fact("Load errors", count(cache.load_errors), lastError ? `${duration(Math.max(0, report.now - lastError.at))} ago` : ""),
       fact("Coalesced", count(cache.coalesced), "reads"),
@@ -74,5 +82,7 @@ function cacheCard(cache, report, frame) {
       histogram(cache.load_times),
       hotKeys(cache.hot_keys, report.hide_keys)),
     filter && filterLine(filter),
+    cache.audit && auditLine(cache.audit),
+    timed > 0 && cache.slowest_key !== null && el("p", "remark", el("b", "", "Slowest"), el("span", "", keyText(cache.slowest_key))),
     lastError && errorLine(lastError, report.now));
 }

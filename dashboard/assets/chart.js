@@ -13,6 +13,7 @@
  * @property {string} label
  * @property {string} color a class of theme.css
  * @property {(sample: S) => number} value
+ * @property {(n: number) => string} [text] for the legend, if not a whole number
  * @property {"stack" | "area" | "line" | "limit"} shape
  */
 
@@ -51,19 +52,28 @@ function timeAxis(frame) {
   return svg("g", {}, ...labels);
 }
 
+/** @type {Record<Trouble["kind"], string>} */
+const EVENT_NAMES = {
+  redis_down: "Redis down", redis_full: "Redis full", redis_rejects: "Redis rejects commands", link_lost: "Link lost",
+  origin_failing: "Origin failing", breaker_open: "Breaker open", follower_behind: "Follower behind",
+};
+
 /** @param {Trouble} event */
-function eventName(event) {
-  if (event.kind === "breaker_open") return "Breaker open";
-  return event.kind === "redis_down" ? "Redis down" : "Link lost";
-}
+const eventName = (event) => EVENT_NAMES[event.kind];
+
+/**
+ * The frame for what uses one origin, or none that is shown. Other origins' events are left out.
+ * @type {(frame: Frame, origin: string) => Frame}
+ */
+const frameFor = (frame, origin) => ({ ...frame, events: frame.events.filter((e) => !e.origin || e.origin === origin) });
 
 /** @type {(frame: Frame, labelled: boolean) => Element} */
 function eventBands(frame, labelled) {
-  const outages = frame.events.filter((e) => e.kind === "redis_down");
-  // An outage breaks the link too, and one band says so well enough.
+  const outages = frame.events.filter((e) => e.kind === "redis_down" || e.kind === "origin_failing");
+  // An outage also breaks the link, or opens the breaker, and one band says so well enough.
   const explained = (/** @type {Trouble} */ e) =>
-    e.kind === "link_lost" && outages.some((o) => o.from <= e.to && e.from <= o.to);
-  const shown = frame.events.filter((e) => e.to > frame.from && !explained(e));
+    (e.kind === "link_lost" || e.kind === "breaker_open") && outages.some((o) => o.origin === e.origin && o.from <= e.to && e.from <= o.to);
+  const shown = frame.events.filter((e) => e.to > frame.from && e.kind !== "follower_behind" && !explained(e));
 
   // Labels must not cover each other, and those of outages are placed first.
   shown.sort((a, b) => Number(outages.includes(b)) - Number(outages.includes(a)));
@@ -79,10 +89,10 @@ function eventBands(frame, labelled) {
     if (label) taken.push(labelX);
     const place = labelX < x ? { x: "100%", "text-anchor": "end" } : { x: pc(x), "text-anchor": "start" };
     return svg("g", { class: `band ${e.kind}` },
-      svg("title", {}, `${eventName(e)} at ${clock(e.from)} for ${duration(e.to - e.from)}`),
+      svg("title", {}, `${eventName(e)} at ${clock(e.from)} for ${exactDuration(e.to - e.from)}`),
       svg("rect", { x: pc(x), width: pc(width), height: "100%" }),
       svg("line", { x1: pc(x), x2: pc(x), y2: "100%" }),
-      label && svg("text", { ...place, y: -5 }, eventName(e)));
+      label && svg("text", { ...place, y: -5 }, e.origin ? `${eventName(e)}: ${e.origin.slice(0, 16)}` : eventName(e)));
   }));
 }
 
@@ -151,5 +161,5 @@ function chart(title, size, frame, history, series) {
       timeAxis(frame),
       x && svg("line", { class: "cursor", x1: x, x2: x, y2: "100%" }))),
     el("ul", "legend", ...series.map((one) =>
-      el("li", "", el("i", `${one.shape} ${one.color}`), one.label, el("b", "", read ? count(one.value(read)) : NONE)))));
+      el("li", "", el("i", `${one.shape} ${one.color}`), one.label, el("b", "", read ? (one.text ?? count)(one.value(read)) : NONE)))));
 }

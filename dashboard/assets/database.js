@@ -1,35 +1,49 @@
 // @ts-check
 // The cards of origins and of connection pools.
 
-/** @type {(origin: OriginReport, frame: Frame) => Element} */
-function originCard(origin, frame) {
-  const own = { ...frame, events: frame.events.filter((e) => !e.origin || e.origin === origin.name) };
+/** @typedef {OriginReport["history"][number]} OriginSample */
+
+/** @type {(origin: OriginReport, report: Snapshot, frame: Frame) => Element} */
+function originCard(origin, report, frame) {
   const shed = origin.shed_queue_full + origin.shed_waited + origin.shed_breaker_open;
-  const reasons =
-    `${count(origin.shed_queue_full)} by a full queue, ${count(origin.shed_waited)} by a long wait, ` +
-    `${count(origin.shed_breaker_open)} by the open breaker`;
+  const state = origin.failing ? badge("Failing", "bad") : origin.breaker_open ? badge("Breaker open", "bad") : badge("Answering", "good");
   const fleet = origin.fleet_limit > 0 &&
     el("span", "note", `fleet budget ${count(origin.fleet_limit)}, ${counted(origin.processes, "process", "processes")}`);
 
   return el("section", "card origin",
-    cardHead("Origin", origin.name, fleet, origin.breaker_open ? badge("Breaker open", "bad") : badge("Breaker closed", "good")),
+    cardHead("Origin", origin.name, fleet, state),
     facts(
-      fact("Running", count(origin.running), `peak ${count(origin.peak_running)}`),
-      fact("Permits now", count(origin.limit), "of this process"),
+      ...(report.fleet ? fleetFacts(origin) : [
+        fact("Running", count(origin.running), `peak ${count(origin.peak_running)}`),
+        fact("Permits now", count(origin.limit), "of this process"),
+      ]),
       fact("Queued", count(origin.queued), `peak ${count(origin.peak_queued)}`, origin.queued ? "warn" : ""),
       fact("Loads", count(origin.loads), `${count(origin.timeouts)} timed out`),
       fact("Failures", count(origin.failures), counted(origin.breaker_openings, "breaker trip")),
-      titled(reasons, fact("Shed", count(shed), "loads"))),
+      fact("Shed loads", count(shed), shedReasons(origin))),
     el("div", "columns",
-      chart("Loads at once, against this process's permits", "medium", own, origin.history, [
+      report.fleet ? budgetChart(origin, frame) : chart("Loads at once, against this process's permits", "medium", frame, origin.history, [
         { label: "Peak running", color: "loaded", shape: "area", value: (s) => s.running },
         { label: "Permits", color: "ink", shape: "limit", value: (s) => s.limit },
       ]),
-      chart("Loads waiting for a permit", "medium", own, origin.history, [
+      chart("Loads waiting for a permit", report.fleet ? "large" : "medium", frame, origin.history, [
         { label: "Peak queued", color: "filtered", shape: "area", value: (s) => s.queued },
-        { label: "Shed / s", color: "shed", shape: "line", value: (s) => perSecond(s.shed, s) },
+        { label: "Shed loads / s", color: "shed", shape: "line", value: (s) => perSecond(s.shed, s) },
       ])));
 }
+
+/** @type {(origin: OriginReport) => Element[]} */
+const fleetFacts = (origin) => [
+  fact("Loads at once", (origin.history.at(-1)?.busy ?? origin.running).toFixed(1), "on average"),
+  origin.fleet_limit ? fact("Budget", count(origin.fleet_limit), "for the fleet") : fact("No fleet budget", count(origin.limit), "all limits added"),
+];
+
+/** @type {(origin: OriginReport, frame: Frame) => Element} */
+const budgetChart = (origin, frame) =>
+  chart("Loads at once in the whole fleet, against the budget", "large", frame, origin.history, [
+    { label: "Average", color: "loaded", shape: "area", value: (/** @type {OriginSample} */ s) => s.busy, text: (n) => n.toFixed(1) },
+    { label: origin.fleet_limit ? "Budget" : "Limits", color: "ink", shape: "limit", value: (s) => s.fleet_limit || s.limit },
+  ]);
 
 /** @type {(pool: PoolReport, frame: Frame) => Element} */
 function poolCard(pool, frame) {

@@ -42,6 +42,17 @@ function duration(ms) {
   return `${Math.round(ms / 86400e3)} days`;
 }
 
+/**
+ * To the second, for the length of an event.
+ * @param {number} ms
+ */
+function exactDuration(ms) {
+  const seconds = Math.round(ms / 1e3);
+  if (seconds < 60) return duration(ms);
+  const parts = /** @type {const} */ ([[Math.floor(seconds / 3600), "h"], [Math.floor(seconds / 60) % 60, "min"], [seconds % 60, "s"]]);
+  return parts.filter(([n]) => n > 0).map((part) => part.join(" ")).join(" ");
+}
+
 /** @param {number} n */
 function bytes(n) {
   if (n < 1 << 10) return `${n} B`;

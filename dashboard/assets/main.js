@@ -26,14 +26,20 @@ function histories({ store, origins, pools, caches }) {
 /** @type {(report: Snapshot) => number} */
 const latestSample = (report) => Math.max(0, ...[...histories(report).values()].map((one) => one.history.at(-1)?.to ?? 0));
 
+/**
+ * Not location.href: fetch refuses a URL with a password in it. The rest of the
+ * query is kept, since whatever guards the page may need it.
+ * @param {Record<string, string>} parameters
+ */
+function ownURL(parameters) {
+  const url = new URL(location.origin + location.pathname + location.search);
+  for (const [name, value] of Object.entries(parameters)) url.searchParams.set(name, value);
+  return url.href;
+}
+
 /** @type {(since: number) => Promise<Snapshot>} */
 async function request(since) {
-  // Not location.href: fetch refuses a URL with a password in it. The rest of the
-  // query is kept, since whatever guards the page may need it.
-  const url = new URL(location.origin + location.pathname + location.search);
-  url.searchParams.set("format", "json");
-  url.searchParams.set("since", String(since));
-  const response = await fetch(url, { signal: AbortSignal.timeout(GIVE_UP_MS) });
+  const response = await fetch(ownURL({ format: "json", since: String(since) }), { signal: AbortSignal.timeout(GIVE_UP_MS) });
   if (!response.ok) throw new Error(`status ${response.status}`);
   return response.json();
 }
@@ -59,18 +65,47 @@ function frameOf(report) {
   return { from, to, cursor: pointer === null ? null : from + pointer * length, events: report.events };
 }
 
+/** @param {Snapshot} report */
+function renderHeader(report) {
+  byId("title").textContent = report.title;
+  document.title = report.views.length > 1 && report.fleet ? `${report.title}: fleet` : report.title;
+  byId("note").textContent = report.note;
+  byId("note").hidden = !report.note;
+  byId("scope").textContent = report.fleet ? "Figures are sums over the live processes." : "Figures are for this process only.";
+  byId("json").setAttribute("href", ownURL({ format: "json" }));
+  byId("views").hidden = report.views.length < 2;
+  for (const view of report.views) {
+    fill(byId(`view-${view}`), { href: ownURL({ view }), "aria-current": String(view === report.view) }, []);
+  }
+}
+
+/**
+ * Each origin has a row with its own pools.
+ * @type {(report: Snapshot, frame: Frame) => Element[]}
+ */
+function databaseRows(report, frame) {
+  const pools = (/** @type {string} */ origin) =>
+    report.pools.filter((pool) => pool.origin === origin).map((pool) => poolCard(pool, frameFor(frame, origin)));
+  return [
+    ...report.origins.map((origin) => el("div", "databases", originCard(origin, report, frameFor(frame, origin.name)), ...pools(origin.name))),
+    el("div", "databases", ...pools(""), ...report.followers.map((follower) => followerCard(follower, report))),
+  ];
+}
+
 function render() {
   const report = current;
   if (!report) return;
   const frame = frameOf(report);
-  document.title = byId("title").textContent = report.title;
-  patch(byId("main"), fill(el("main", ""), { id: "main" }, [
-    el("div", "overview", readsCard(report.caches, frame), storeCard(report.store, frame), eventsCard(report)),
-    el("div", "databases",
-      ...report.origins.map((origin) => originCard(origin, frame)),
-      ...report.pools.map((pool) => poolCard(pool, frame))),
-    ...report.caches.map((cache) => cacheCard(cache, report, frame)),
-    report.caches.length === 0 && el("p", "card note", "No cache yet. Add one with dashboard.AddCache."),
+  renderHeader(report);
+  const overview = el("div", "overview", readsCard(report.caches, frame), storeCard(report, frame), eventsCard(report));
+  const databases = databaseRows(report, frame);
+  patch(byId("main"), fill(el("main", report.fleet?.problem ? "old" : ""), { id: "main" }, [
+    problemsCard(report),
+    // A fleet is watched for its budget, so that comes first.
+    ...(report.fleet ? [...databases.slice(0, -1), overview, ...databases.slice(-1)] : [overview, ...databases]),
+    report.fleet ? processesCard(report.processes ?? [], report.fleet) : null,
+    ...report.caches.map((cache) => cacheCard(cache, report, frameFor(frame, cache.origin))),
+    !report.fleet && report.caches.length === 0 && el("p", "card note", "No cache yet. Add one with dashboard.AddCache."),
   ]));
 }
 
@@ -104,6 +139,7 @@ let renderDue = false;
 
 /** @param {PointerEvent} event */
 function point(event) {
+  if (event.type === "pointerleave" && event.pointerType !== "mouse") return; // a finger leaves as it is lifted
   const over = event.type !== "pointerleave" && event.target instanceof Element;
   const box = over && event.target.closest(".chart:not(.histogram) .plot")?.getBoundingClientRect();
   const next = box ? Math.min(1, Math.max(0, (event.clientX - box.left) / box.width)) : null;

@@ -68,8 +68,8 @@ function headline(history, frame) {
     tile("Reads / s", (s) => allReads(s.reads)),
     fact("Hit rate", reads ? percent(now((s) => hits(s.reads)) / reads) : NONE, "stale included"),
     tile("Loads / s", (s) => s.loads),
-    tile("Shed / s", (s) => s.reads.shed, "bad"),
-    tile("Failed / s", (s) => s.reads.failed, "bad"));
+    tile("Shed reads / s", (s) => s.reads.shed, "bad"),
+    tile("Failed reads / s", (s) => s.reads.failed, "bad"));
 }
 
 /** @type {(caches: CacheReport[], frame: Frame) => Element} */
@@ -80,14 +80,18 @@ function readsCard(caches, frame) {
     readsChart("Reads per second, by where they ended", "large", frame, history));
 }
 
-/** @type {(store: StoreReport | null, frame: Frame) => Element} */
-function storeCard(store, frame) {
-  if (!store) return el("section", "card store", cardHead("", "Redis"), el("p", "note", "This dashboard was given no Store."));
+/** @type {(report: Snapshot, frame: Frame) => Element} */
+function storeCard(report, frame) {
+  const { store } = report;
+  if (!store) return el("section", "card store", cardHead("", "Redis"), el("p", "note", "No Redis is set up here, so the caches are shown as this process alone has them."));
   const { shards, shards_down: shardsDown, pending_writes: pending } = store;
   const peak = Math.max(pending, ...store.history.filter((s) => s.to > frame.from).map((s) => s.pending_writes));
   const state =
-    shardsDown === 0 ? (store.linked ? badge("Up", "good") : badge("Not linked", "warn"))
-    : badge(shardsDown < shards ? `${shardsDown} of ${shards} shards down` : "Down", "bad");
+    shardsDown > 0 ? badge(shardsDown < shards ? `${shardsDown} of ${shards} shards down` : "Down", "bad")
+    : !store.linked ? badge("Not linked", "warn")
+    : since(report, "redis_full") ? badge("Full", "warn")
+    : since(report, "redis_rejects") ? badge("Rejects commands", "warn")
+    : badge("Up", "good");
   return el("section", "card store",
     cardHead("", "Redis", state),
     facts(
@@ -102,10 +106,10 @@ function storeCard(store, frame) {
 function eventsCard({ events, started, now }) {
   const rows = events.map((e) =>
     el("li", e.kind,
-      el("time", "", moment(e.from, now)),
-      el("span", "what", eventName(e), e.origin ? el("span", "note", ` ${e.origin}`) : null),
-      el("span", e.ongoing ? "bad" : "note", duration(e.to - e.from), e.ongoing && " so far")));
+      el("span", "what", eventName(e), el("span", "note", ` ${e.origin ?? e.follower ?? ""}`),
+        el("time", "", e.ongoing ? `since ${moment(e.from, now)}` : `${moment(e.from, now)} to ${moment(e.to, now)}`)),
+      el("span", e.ongoing ? "bad" : "note", exactDuration(e.to - e.from), e.ongoing && " so far")));
   return el("section", "card events",
     cardHead("", "Events", el("span", "note", `since ${moment(started, now)}`)),
-    rows.length ? el("ol", "", ...rows.reverse()) : el("p", "note", "No outage, lost link or open breaker."));
+    rows.length ? el("ol", "", ...rows.reverse()) : el("p", "note", "Nothing has gone wrong."));
 }

@@ -67,10 +67,11 @@ func (*conn) Skip(context.Context) error { return nil }
 
 func (c *conn) Close() { _ = c.db.Close() } // nothing was written, so nothing can be lost
 
-// tlsConfig returns that of the URL for the stream, which has another driver. With tls=preferred
-// that is none, as this driver cannot fall back.
-func (c *conn) tlsConfig() *tls.Config {
-	if c.config.AllowFallbackToPlaintext {
+// tlsConfig returns that of the URL for the stream, whose driver cannot fall back to plain text.
+// With tls=preferred it therefore does as the other connection has done.
+func (c *conn) tlsConfig(ctx context.Context) *tls.Config {
+	var name, cipher string
+	if c.config.AllowFallbackToPlaintext && c.db.QueryRowContext(ctx, "SHOW STATUS LIKE 'Ssl_cipher'").Scan(&name, &cipher) == nil && cipher == "" {
 		return nil
 	}
 	return c.config.TLS

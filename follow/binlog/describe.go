@@ -6,7 +6,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -89,15 +88,13 @@ func checkSettings(d *feed.Description, settings map[string]string, mariaDB bool
 	}
 }
 
-var mayReplicate = regexp.MustCompile(`^GRANT .*(ALL PRIVILEGES|REPLICATION SLAVE|REPLICATION REPLICA).* ON \*\.\* TO `)
-
 func (c *conn) checkRights(ctx context.Context, d *feed.Description) error {
-	var grant, account string
-	allowed := false
-	if err := catalog.Each(ctx, c.db, "SHOW GRANTS", nil, func() { allowed = allowed || mayReplicate.MatchString(grant) }, &grant); allowed || err != nil {
+	grants, err := catalog.ReadGrants(ctx, c.db)
+	if err != nil || grants.Has("REPLICATION SLAVE", "", "") || grants.Has("REPLICATION REPLICA", "", "") {
 		return err
 	}
-	err := c.db.QueryRowContext(ctx, "SELECT CURRENT_USER()").Scan(&account)
+	var account string
+	err = c.db.QueryRowContext(ctx, "SELECT CURRENT_USER()").Scan(&account)
 	d.Report(feed.Blocks, "the account may not read the log", "GRANT REPLICATION SLAVE ON *.* TO "+catalog.MySQLAccount(account))
 	return err
 }
@@ -105,6 +102,9 @@ func (c *conn) checkRights(ctx context.Context, d *feed.Description) error {
 func (c *conn) checkTable(d *feed.Description, t catalog.MySQLTable) {
 	if t.Exists && !c.filter.logs(t.Schema) {
 		d.Report(feed.Misses, "binlog_do_db or binlog_ignore_db keeps "+t.Schema+" out of the log; change the server's option file, and restart it")
+	}
+	if strings.Contains(t.Definition, " COMPRESSED*/") {
+		d.ReportRules("the table %s has a COMPRESSED column, so its rows cannot be read from the log; use an outbox", t.Want.Table)
 	}
 	for _, name := range t.Want.Columns {
 		column := t.Native[name]

@@ -39,7 +39,9 @@ func isTable(m *replication.TableMapEvent, schema, table string) bool {
 func (r *reader) concerns(m *replication.TableMapEvent) bool {
 	return slices.ContainsFunc(r.tables, func(t catalog.MySQLTable) bool {
 		return isTable(m, t.Schema, t.Name) ||
-			slices.ContainsFunc(t.Cascades, func(c catalog.Cascade) bool { return c.OnUpdateOf != nil && isTable(m, c.Schema, c.Table) })
+			slices.ContainsFunc(t.Cascades, func(c catalog.Cascade) bool {
+				return (c.OnUpdateOf != nil || c.RowEnd != "") && isTable(m, c.Schema, c.Table)
+			})
 	})
 }
 
@@ -72,7 +74,11 @@ func setsOff(e *replication.RowsEvent, c catalog.Cascade) bool {
 	if !isUpdate(e) {
 		return c.OnDelete && e.Type() == replication.EnumRowsEventTypeDelete
 	}
-	for _, column := range c.OnUpdateOf {
+	columns := c.OnUpdateOf
+	if c.OnDelete && c.RowEnd != "" {
+		columns = append(slices.Clip(columns), c.RowEnd)
+	}
+	for _, column := range columns {
 		at := placeOf(e.Table, column)
 		for n := 1; n < len(e.Rows); n += 2 {
 			if at < 0 || !slices.Contains(e.SkippedColumns[n], at) && !reflect.DeepEqual(e.Rows[n-1][at], e.Rows[n][at]) {

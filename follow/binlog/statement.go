@@ -62,12 +62,16 @@ func (r *reader) guess(defaultSchema, text string) {
 	}
 }
 
-var notPlain = regexp.MustCompile(`[^\w$]`)
+var (
+	notPlain = regexp.MustCompile(`[^\w$]`)
+	// A quote is doubled in a statement, and any other than ASCII is in the client's character set.
+	notLiteral = regexp.MustCompile("[`\"]|[^ -~]")
+)
 
-// mentions reports whether the text has the name as a word of its own. Any other than a plain
-// name may be there in quotes or in the client's character set, so it always counts.
+// mentions reports whether the text has the name as a word of its own. One that may be there
+// in another spelling always counts.
 func mentions(text, name string) bool {
-	if notPlain.MatchString(name) || name == "" {
+	if notLiteral.MatchString(name) || name == "" {
 		return true
 	}
 	for from := 0; ; from++ {

@@ -69,7 +69,7 @@ func (c *conn) Open(ctx context.Context, from string) (_ feed.Stream, err error)
 	s.syncer = replication.NewBinlogSyncer(replication.BinlogSyncerConfig{
 		// The server ends the stream of any replica with the same id. People give theirs low ones.
 		ServerID: 1<<31 | rand.Uint32(), Flavor: flavor, Localhost: "levee",
-		Host: c.config.Addr, User: c.config.User, Password: c.config.Passwd, TLSConfig: c.tlsConfig(), Dialer: s.dialOnce,
+		Host: c.config.Addr, User: c.config.User, Password: c.config.Passwd, TLSConfig: c.tlsConfig(ctx), Dialer: s.dialOnce,
 		HeartbeatPeriod: time.Second, ReadTimeout: 6 * time.Second, DisableRetrySync: true,
 		RawModeEnabled: true, DiscardGTIDSet: true, SynchronousEventHandler: s, EventCacheCount: 1,
 		Logger: slog.New(slog.DiscardHandler),

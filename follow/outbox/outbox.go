@@ -36,7 +36,7 @@ type Config struct {
 	NoTriggers bool
 }
 
-// SQLite returns the source for a database of SQLite 3.38 or later.
+// SQLite returns the source for a database of SQLite.
 func SQLite(cfg Config) follow.Source { return source{cfg, describeSQLite} }
 
 // MySQL returns the source for a database of MySQL or MariaDB.
@@ -57,6 +57,8 @@ type layout struct {
 	server string
 	// deleteWhere is a statement that lacks only its condition.
 	deleteWhere string
+	// serializable is set if a statement would be by default, and could so make a writer's transaction fail.
+	serializable bool
 	// emptiable has a query for a row of each table whose TRUNCATE no trigger sees.
 	emptiable map[int]string
 

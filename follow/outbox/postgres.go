@@ -40,7 +40,8 @@ END
 
 // The name of a WAL file begins with the timeline, which each promotion raises.
 const postgresServer = `
-SELECT pg_is_in_recovery(), CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END,
+SELECT current_setting('default_transaction_isolation') = 'serializable',
+	pg_is_in_recovery(), CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END,
 	quote_ident(current_user), quote_ident(coalesce(n.nspname, current_schema())), c.oid::int8,
 	has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'DELETE')
 FROM (SELECT) AS one LEFT JOIN pg_class c ON c.oid = to_regclass($1) LEFT JOIN pg_namespace n ON n.oid = c.relnamespace`
@@ -56,7 +57,7 @@ func describePostgres(ctx context.Context, c *conn, d *feed.Description) (l layo
 	var user string
 	var oid sql.NullInt64
 	var allowed sql.NullBool
-	if err := c.DB.QueryRowContext(ctx, postgresServer, c.tableName()).Scan(&standby, &timeline, &user, &schema, &oid, &allowed); err != nil {
+	if err := c.DB.QueryRowContext(ctx, postgresServer, c.tableName()).Scan(&l.serializable, &standby, &timeline, &user, &schema, &oid, &allowed); err != nil {
 		return l, err
 	}
 	l.table = schema.String + "." + c.tableName()
@@ -113,11 +114,12 @@ func (c *conn) checkPostgresTriggers(ctx context.Context, d *feed.Description, t
 	function := schema + "." + c.triggerName(t.Schema+"_"+t.Name, "changed")
 	remedy := []string{
 		"CREATE OR REPLACE FUNCTION " + function + "() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER\n" +
-			"SET search_path = pg_catalog, pg_temp SET bytea_output = hex AS " + dollarQuote(body),
+			"SET search_path = pg_catalog, pg_temp SET bytea_output = hex AS " + catalog.DollarQuote(body),
 		"REVOKE ALL ON FUNCTION " + function + "() FROM PUBLIC",
 	}
+	var locking []string
 	create := func(trigger, events, on, each string) {
-		remedy = append(remedy,
+		locking = append(locking,
 			fmt.Sprintf("CREATE OR REPLACE TRIGGER %s AFTER %s ON %s FOR EACH %s EXECUTE FUNCTION %s()", trigger, events, on, each, function),
 			fmt.Sprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s", on, trigger))
 	}
@@ -127,14 +129,6 @@ func (c *conn) checkPostgresTriggers(ctx context.Context, d *feed.Description, t
 		}
 	}
 	create(onTruncate, "TRUNCATE", root.Name, "STATEMENT")
-	reportTriggers(d, t.Want.Table, append(remedy, wholeTable(outbox, name)))
+	reportTriggers(d, t.Want.Table, append(remedy, catalog.PostgresBriefly(locking), wholeTable(outbox, name)))
 	return nil
-}
-
-func dollarQuote(text string) string {
-	mark := "$levee$"
-	for strings.Contains(text, mark) {
-		mark = "$_" + mark[1:]
-	}
-	return mark + text + mark
 }

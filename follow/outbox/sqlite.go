@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -35,8 +36,8 @@ func describeSQLite(ctx context.Context, c *conn, d *feed.Description) (layout, 
 		if c.NoTriggers || !t.Exists {
 			continue
 		}
-		if t.UniqueByExpression {
-			d.Report(feed.Advice, "the table "+t.Name+" has a unique index on an expression; a row that REPLACE removes for it is not followed")
+		if t.OtherUnique {
+			d.Report(feed.Advice, "the table "+t.Name+" has a unique index that is partial or has an expression; a row that REPLACE removes for it is not followed")
 		}
 		triggers := c.sqliteTriggers(t)
 		if slices.ContainsFunc(triggers, func(t trigger) bool { return squeeze(existing[t.name]) != squeeze(t.create) }) {
@@ -65,15 +66,7 @@ func sqliteLiteral(text string) string { return "'" + strings.ReplaceAll(text, "
 
 func (c *conn) sqliteTriggers(t catalog.SQLiteTable) []trigger {
 	table, name := catalog.Quote(t.Name), sqliteLiteral(t.Want.Table)
-	object := func(row string) string {
-		var pairs []string
-		for _, wanted := range t.Want.Columns {
-			value := row + "." + catalog.Quote(t.Columns[wanted].Name)
-			// JSON refuses a blob, which any column may hold, and the application's write would fail.
-			pairs = append(pairs, fmt.Sprintf(`%s, iif(typeof(%s) = 'blob', '\x' || hex(%[2]s), %[2]s)`, sqliteLiteral(wanted), value))
-		}
-		return "json_object(" + strings.Join(pairs, ", ") + ")"
-	}
+	object := func(row string) string { return sqliteObject(t, row) }
 	add := func(event, when string, rows ...string) trigger {
 		var body strings.Builder
 		for _, r := range rows {
@@ -97,13 +90,27 @@ func (c *conn) sqliteTriggers(t catalog.SQLiteTable) []trigger {
 			same = append(same, fmt.Sprintf("other.%s = NEW.%[1]s COLLATE %s", n, catalog.Quote(column.Collation)))
 			unchanged = append(unchanged, fmt.Sprintf("OLD.%s IS NEW.%[1]s", n))
 		}
-		if same != nil {
-			inTheWay := fmt.Sprintf("%s, NULL FROM %s AS other WHERE %s", object("other"), table, strings.Join(same, " AND "))
-			onInsert, onUpdate = append(onInsert, inTheWay), append(onUpdate, inTheWay+" AND NOT ("+strings.Join(unchanged, " AND ")+")")
-		}
+		inTheWay := fmt.Sprintf("%s, NULL FROM %s AS other WHERE %s", object("other"), table, strings.Join(same, " AND "))
+		onInsert, onUpdate = append(onInsert, inTheWay), append(onUpdate, inTheWay+" AND NOT ("+strings.Join(unchanged, " AND ")+")")
 	}
 	if onInsert != nil {
 		triggers = append(triggers, add("replace", "BEFORE INSERT", onInsert...), add("collide", "BEFORE UPDATE", onUpdate...))
 	}
 	return triggers
+}
+
+// sqliteValue is a value as JSON. json_object would make the application's write fail, for a blob, which
+// any column may hold, and in some versions under trusted_schema = OFF. A text with another control
+// character than these does not parse, and so has the whole table invalidated.
+const sqliteValue = `CASE typeof(%s) WHEN 'null' THEN 'null' WHEN 'blob' THEN '"\\x' || hex(%[1]s) || '"' ` +
+	`ELSE '"' || replace(replace(replace(replace(%[1]s, '\', '\\'), '"', '\"'), char(9), '\t'), char(10), '\n') || '"' END`
+
+func sqliteObject(t catalog.SQLiteTable, row string) string {
+	parts, separator := []string{"'{'"}, ""
+	for _, wanted := range t.Want.Columns {
+		name, _ := json.Marshal(wanted) // it is a string
+		parts = append(parts, sqliteLiteral(separator+string(name)+":"), fmt.Sprintf(sqliteValue, row+"."+catalog.Quote(t.Columns[wanted].Name)))
+		separator = ","
+	}
+	return strings.Join(parts, " || ") + " || '}'"
 }

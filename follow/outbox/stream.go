@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -91,24 +92,41 @@ func (s *stream) finish(ctx context.Context, sink feed.Sink, ids []int64, above 
 	for i, id := range ids {
 		list[i] = strconv.FormatInt(id, 10)
 	}
+	return 0, s.onOutbox(ctx, func(ctx context.Context, db catalog.Querier) error {
+		_, err := db.ExecContext(ctx, s.deleteWhere+" id IN ("+strings.Join(list, ",")+")")
+		return err
+	})
+}
+
+// onOutbox runs one statement.
+func (s *stream) onOutbox(ctx context.Context, run func(context.Context, catalog.Querier) error) error {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
-	_, err = s.DB.ExecContext(ctx, s.deleteWhere+" id IN ("+strings.Join(list, ",")+")")
-	return 0, err
+	if !s.serializable {
+		return run(ctx, s.DB)
+	}
+	tx, err := s.DB.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	if err != nil {
+		return err
+	}
+	if err := run(ctx, tx); err != nil {
+		return errors.Join(err, tx.Rollback())
+	}
+	return tx.Commit()
 }
 
 func (s *stream) readRows(ctx context.Context, sink feed.Sink, above int64) (ids []int64, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
-	defer cancel()
 	query := fmt.Sprintf("SELECT id, table_name, substr(old_row, 1, %d), substr(new_row, 1, %[1]d) FROM %s WHERE id > %d ORDER BY id LIMIT %d",
 		maxRowLen, s.table, above, rowsAtOnce)
 	var id int64
 	var table string
 	var before, after sql.NullString
-	err := catalog.Each(ctx, s.DB, query, nil, func() {
-		ids = append(ids, id)
-		s.pass(sink, table, before, after)
-	}, &id, &table, &before, &after)
+	err := s.onOutbox(ctx, func(ctx context.Context, db catalog.Querier) error {
+		return catalog.Each(ctx, db, query, nil, func() {
+			ids = append(ids, id)
+			s.pass(sink, table, before, after)
+		}, &id, &table, &before, &after)
+	})
 	return ids, err
 }
 

@@ -1,6 +1,6 @@
 package pglog
 
-// This file checks the server, the publication and the slot.
+// This file checks the server and the slot.
 
 import (
 	"context"
@@ -21,6 +21,7 @@ type findings struct {
 	hasSlot bool
 	// hasStandby is set if commits wait for one.
 	hasStandby bool
+	version    int
 }
 
 func (c *conn) Describe(ctx context.Context) (d feed.Description, err error) {
@@ -30,7 +31,7 @@ func (c *conn) Describe(ctx context.Context) (d feed.Description, err error) {
 		found.tables, err = catalog.Postgres(ctx, c.db, c.wants, &d)
 	}
 	if err == nil {
-		err = c.checkPublication(ctx, &d, found.tables)
+		err = c.checkPublication(ctx, &d, &found)
 	}
 	// The slot comes last. One that is older than its publication cannot decode what lies between them.
 	if err == nil && logical {
@@ -83,83 +84,8 @@ func (c *conn) checkServer(ctx context.Context, d *feed.Description, found *find
 	if keep == "-1" {
 		d.Report(feed.Advice, "max_slot_wal_keep_size is not set, so the slot fills the disk if no follower runs for long; set it, as to 10GB")
 	}
-	found.hasStandby = standbys != ""
+	found.hasStandby, found.version = standbys != "", version
 	return level == "logical", nil
-}
-
-// to_jsonb reads the columns that only later versions have. A row filter would hide changes,
-// and a column list would make the application's updates fail along with REPLICA IDENTITY FULL.
-const membersQuery = `
-SELECT prrelid::int8, oid::text, coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL
-FROM pg_publication_rel r WHERE prpubid = $1`
-
-type member struct {
-	id       string // changes if the table leaves the publication and comes back
-	filtered bool
-}
-
-func (c *conn) checkPublication(ctx context.Context, d *feed.Description, tables []catalog.PostgresTable) error {
-	var oid int64
-	var changedBy string
-	var allTables, allEvents bool
-	err := catalog.Each(ctx, c.db, `SELECT oid::int8, xmin::text, puballtables, pubinsert AND pubupdate AND pubdelete AND pubtruncate
-		FROM pg_publication WHERE pubname = $1`, []any{c.name}, func() {}, &oid, &changedBy, &allTables, &allEvents)
-	if err != nil {
-		return err
-	}
-	members := make(map[uint32]member)
-	var relation uint32
-	var m member
-	if err := catalog.Each(ctx, c.db, membersQuery, []any{oid}, func() { members[relation] = m }, &relation, &m.id, &m.filtered); err != nil {
-		return err
-	}
-
-	switch {
-	case oid == 0:
-		d.Report(feed.Blocks, "there is no publication "+c.name, "CREATE PUBLICATION "+c.name)
-	case !allEvents:
-		d.Report(feed.Misses, "the publication leaves out some kinds of change",
-			"ALTER PUBLICATION "+c.name+" SET (publish = 'insert, update, delete, truncate')")
-	}
-	for i, t := range tables {
-		for _, column := range t.Generated {
-			d.ReportRules("the column %s of %s is generated, and the log does not have it; follow its inputs, or use an outbox", column, t.Want.Table)
-		}
-		checkIdentity(d, t) // first, as an UPDATE fails on a published table that has none
-		for _, r := range t.Relations {
-			m, listed := members[r.OID]
-			add := "ALTER PUBLICATION " + c.name + " ADD TABLE ONLY " + r.Name
-			switch {
-			case m.filtered:
-				d.Report(feed.Misses, "the publication has only some rows or columns of "+r.Name, "ALTER PUBLICATION "+c.name+" DROP TABLE ONLY "+r.Name, add)
-			case !listed && !allTables && !r.Partition: // which is published with its parent
-				d.Report(feed.Misses, "the publication lacks "+r.Name, add)
-			}
-			d.Tables[i].Version = feed.Digest(d.Tables[i].Version, changedBy, m.id)
-		}
-	}
-	return nil
-}
-
-// checkIdentity sees to it that the log has the wanted columns of an old row.
-func checkIdentity(d *feed.Description, t catalog.PostgresTable) {
-	for _, r := range t.Relations {
-		full := "ALTER TABLE " + r.Name + " REPLICA IDENTITY FULL"
-		lacking := slices.IndexFunc(t.Want.Columns, func(name string) bool {
-			column, exists := t.Columns[name]
-			return exists && !slices.Contains(r.Identity, column.Name)
-		})
-		switch {
-		case r.Kind == "p":
-		case r.Kind != "r" || !r.Logged:
-			d.ReportRules("%s is unlogged or foreign, so the log does not have its changes; use an outbox", r.Name)
-		case r.FullIdentity:
-		case r.Identity == nil:
-			d.Report(feed.Misses, r.Name+" has no primary key, so its UPDATEs and DELETEs fail while it is published", full)
-		case lacking >= 0:
-			d.Report(feed.Misses, "the log does not have the old value of the column "+t.Want.Columns[lacking]+" of "+r.Name, full)
-		}
-	}
 }
 
 const slotQuery = `

@@ -7,9 +7,11 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/levee/levee/follow"
@@ -49,11 +51,28 @@ func (s source) Connect(ctx context.Context, follower string, wants []feed.Want)
 	config.RuntimeParams["application_name"] = c.name
 	c.db = stdlib.OpenDB(*config)
 	c.db.SetMaxOpenConns(1)
-	if err := c.db.PingContext(ctx); err != nil {
+	if err = c.db.PingContext(ctx); err == nil {
+		err = c.tryToReplicate(ctx)
+	}
+	if err != nil {
 		c.Close()
 		return nil, err
 	}
 	return c, nil
+}
+
+// tryToReplicate finds out whether there is a pooler in the way. Describe has the remedies for the
+// server's own refusals.
+func (c *conn) tryToReplicate(ctx context.Context) error {
+	const notAllowed, noSender = "42501", "53300"
+	replication, err := c.connectToReplicate(ctx)
+	if err == nil {
+		return replication.Close(ctx)
+	}
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok && (e.Code == notAllowed || e.Code == noSender) {
+		return nil
+	}
+	return fmt.Errorf("no connection for replication; if the URL is a pooler's, give the follower the server's own, as with follow_url: %w", err)
 }
 
 // skipAbove is how much log a slot may keep before Skip moves it: the size of one file.

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,17 +41,15 @@ type stream struct {
 	sending  sync.Mutex // of the reports to the server
 }
 
-func (c *conn) Open(ctx context.Context, from string) (feed.Stream, error) {
+func (c *conn) connectToReplicate(ctx context.Context) (*pgconn.PgConn, error) {
 	config := c.config.Config.Copy()
-	for name := range config.RuntimeParams {
-		if _, fixed := streamSettings[strings.ToLower(name)]; fixed {
-			delete(config.RuntimeParams, name)
-		}
-	}
-	for name, value := range streamSettings {
-		config.RuntimeParams[name] = value
-	}
-	replication, err := pgconn.ConnectConfig(ctx, config)
+	maps.DeleteFunc(config.RuntimeParams, func(name, _ string) bool { return streamSettings[strings.ToLower(name)] != "" })
+	maps.Copy(config.RuntimeParams, streamSettings)
+	return pgconn.ConnectConfig(ctx, config)
+}
+
+func (c *conn) Open(ctx context.Context, from string) (feed.Stream, error) {
+	replication, err := c.connectToReplicate(ctx)
 	if err != nil {
 		return nil, err
 	}

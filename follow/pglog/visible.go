@@ -56,14 +56,8 @@ func (u *unseen) addRunningWriters(ctx context.Context, found *findings) (err er
 	if !found.hasStandby { // a commit then becomes visible at once, so a long wait is for none
 		u.writersUntil = time.Now().Add(time.Second)
 	}
-	var relations []int64
-	for _, t := range found.tables {
-		for _, r := range t.Relations {
-			relations = append(relations, int64(r.OID))
-		}
-	}
 	var xid uint32
-	return catalog.Each(ctx, u.db, runningWriters, []any{relations}, func() { u.writers = append(u.writers, xid) }, &xid)
+	return catalog.Each(ctx, u.db, runningWriters, []any{relationsOf(found.tables)}, func() { u.writers = append(u.writers, xid) }, &xid)
 }
 
 // test takes over the transactions so far, and returns a test of whether they have all ended.

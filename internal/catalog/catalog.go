@@ -20,8 +20,14 @@ type Table struct {
 	Schema, Name string // as the database spells them
 }
 
+// A Querier is a *sql.DB or a *sql.Tx.
+type Querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
 // Each runs a query, and scans each row into targets before it calls visit.
-func Each(ctx context.Context, db *sql.DB, query string, args []any, visit func(), targets ...any) error {
+func Each(ctx context.Context, db Querier, query string, args []any, visit func(), targets ...any) error {
 	rows, err := db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return err

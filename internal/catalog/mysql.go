@@ -19,6 +19,8 @@ type MySQLTable struct {
 	// Cascades are the changes of other rows by which a foreign key can change this table.
 	// The server neither logs what it does then, nor fires a trigger.
 	Cascades []Cascade
+	// Definition is the result of SHOW CREATE TABLE.
+	Definition string
 }
 
 // A MySQLColumn is a column in the server's own terms.
@@ -32,6 +34,8 @@ type Cascade struct {
 	Schema, Table string
 	OnDelete      bool
 	OnUpdateOf    []string
+	// RowEnd is the column that a delete sets, in a table of MariaDB that keeps its history.
+	RowEnd string
 }
 
 const mysqlColumns = `
@@ -59,17 +63,15 @@ func MySQL(ctx context.Context, db *sql.DB, schema string, wants []feed.Want, d 
 		if err := t.readColumns(ctx, db, schema, d); err != nil {
 			return nil, fmt.Errorf("table %s: %w", want.Table, err)
 		}
-		var definition string
 		if t.Exists {
-			var err error
-			if definition, err = t.readCascades(ctx, db, d); err != nil {
+			if err := t.readCascades(ctx, db, d); err != nil {
 				return nil, fmt.Errorf("table %s: %w", want.Table, err)
 			}
 		}
 		if !t.Exists {
 			reportMissing(d, want)
 		}
-		names = append(names, t.finish(d, names, definition, fmt.Sprint(t.Cascades)))
+		names = append(names, t.finish(d, names, t.Definition, fmt.Sprint(t.Cascades)))
 	}
 	return tables, nil
 }
@@ -105,6 +107,7 @@ const mysqlName = "(?:`(?:[^`]|``)+`|\"(?:[^\"]|\"\")+\"|[\\w$]+)"
 var (
 	anyName       = regexp.MustCompile(mysqlName)
 	foreignKey    = regexp.MustCompile(`(?m)^ *CONSTRAINT .* FOREIGN KEY \(.*\) REFERENCES (` + mysqlName + `(?:\.` + mysqlName + `)?) \((.*)\)([A-Z ]*),?$`)
+	systemTime    = regexp.MustCompile(`PERIOD FOR SYSTEM_TIME \(.*, (` + mysqlName + `)\)`)
 	autoIncrement = regexp.MustCompile(` AUTO_INCREMENT=\d+`)
 )
 
@@ -118,8 +121,8 @@ func namesIn(text string) []string {
 	return names
 }
 
-// readCascades follows the foreign keys upwards, as a cascade can set off another. It returns the table's definition.
-func (t *MySQLTable) readCascades(ctx context.Context, db *sql.DB, d *feed.Description) (definition string, _ error) {
+// readCascades follows the foreign keys upwards, as a cascade can set off another.
+func (t *MySQLTable) readCascades(ctx context.Context, db *sql.DB, d *feed.Description) error {
 	tables := [][2]string{{t.Schema, t.Name}}
 	for i := 0; i < len(tables); i++ {
 		name := QuoteMySQL(tables[i][0]) + "." + QuoteMySQL(tables[i][1])
@@ -129,9 +132,9 @@ func (t *MySQLTable) readCascades(ctx context.Context, db *sql.DB, d *feed.Descr
 			d.ReportRules("this account may not read the definition of %s, whose foreign keys could change %s; grant it SELECT on that table", name, t.Want.Table)
 		case err != nil && i > 0 && strings.Contains(err.Error(), "1146"): // a parent may be dropped while foreign keys are off
 		case err != nil:
-			return "", err
+			return err
 		case i == 0:
-			definition = autoIncrement.ReplaceAllString(text, "")
+			t.Definition = autoIncrement.ReplaceAllString(text, "")
 			t.Exists = strings.HasPrefix(text, "CREATE TABLE") // and it is no view
 		}
 		for _, c := range cascadesIn(text, tables[i][0]) {
@@ -139,8 +142,23 @@ func (t *MySQLTable) readCascades(ctx context.Context, db *sql.DB, d *feed.Descr
 				tables = append(tables, [2]string{c.Schema, c.Table})
 			}
 		}
+		for j, c := range t.Cascades {
+			if [2]string{c.Schema, c.Table} == tables[i] {
+				t.Cascades[j].RowEnd = rowEndIn(text)
+			}
+		}
 	}
-	return definition, nil
+	return nil
+}
+
+func rowEndIn(definition string) string {
+	if m := systemTime.FindStringSubmatch(definition); m != nil {
+		return namesIn(m[1])[0]
+	}
+	if strings.Contains(definition, " WITH SYSTEM VERSIONING") {
+		return "row_end"
+	}
+	return ""
 }
 
 func showCreate(ctx context.Context, db *sql.DB, table string) (definition string, _ error) {
@@ -178,4 +196,28 @@ func cascadesIn(definition, schema string) (cascades []Cascade) {
 func MySQLAccount(current string) string {
 	at := strings.LastIndex(current, "@")
 	return QuoteMySQL(current[:max(at, 0)]) + "@" + QuoteMySQL(current[at+1:])
+}
+
+// Grants is the result of SHOW GRANTS, which has those of the account's active roles too.
+type Grants []string
+
+// ReadGrants reads those of the current account.
+func ReadGrants(ctx context.Context, db *sql.DB) (all Grants, _ error) {
+	var grant string
+	err := Each(ctx, db, "SHOW GRANTS", nil, func() { all = append(all, grant) }, &grant)
+	return all, err
+}
+
+var grantOn = regexp.MustCompile(`^GRANT (.*) ON (\S.*?) TO `)
+
+// Has reports whether the account has a right to a table. With no names, it must have it everywhere.
+func (all Grants) Has(right, schema, table string) bool {
+	return slices.ContainsFunc(all, func(grant string) bool {
+		m := grantOn.FindStringSubmatch(grant)
+		if m == nil || !strings.Contains(m[1], right) && m[1] != "ALL PRIVILEGES" {
+			return false
+		}
+		names := namesIn(strings.ReplaceAll(m[2], `\_`, "_"))
+		return len(names) == 0 || names[0] == schema && (len(names) == 1 || names[1] == table)
+	})
 }

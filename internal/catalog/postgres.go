@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/levee/levee/internal/feed"
@@ -17,6 +18,8 @@ type PostgresTable struct {
 	Relations []Relation
 	// Generated lists the wanted columns that are.
 	Generated []string
+	// AnyGenerated is set if any column is.
+	AnyGenerated bool
 }
 
 // A Relation is one row of pg_class.
@@ -59,6 +62,8 @@ SELECT n.nspname, c.relname, (
 )::text
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass($1) AND c.relkind IN ('r', 'p')`
 
+var postgresName = regexp.MustCompile(`^(?:(?:"(?:[^"]|"")+"|[^\s".]+)\.)?(?:"(?:[^"]|"")+"|[^\s".]+)$`)
+
 type postgresColumn struct {
 	Name, Type               string
 	Modifier                 int
@@ -73,6 +78,11 @@ func Postgres(ctx context.Context, db *sql.DB, wants []feed.Want, d *feed.Descri
 		t := &tables[i]
 		t.Table = newTable(want)
 		var relations, columns string
+		if !postgresName.MatchString(want.Table) {
+			d.ReportRules("%s is not a table's name as a query has it; put a name with such characters in double quotes", want.Table)
+			names = append(names, t.finish(d, names))
+			continue
+		}
 		if err := Each(ctx, db, postgresTable, []any{want.Table}, func() { t.Exists = true }, &t.Schema, &t.Name, &relations, &columns); err != nil {
 			return nil, fmt.Errorf("table %s: %w", want.Table, err)
 		}
@@ -94,7 +104,7 @@ func (t *PostgresTable) read(relations, columns string) error {
 	}
 	for _, c := range all {
 		folded := func(wanted, actual string) bool { return wanted == actual || strings.ToLower(wanted) == actual }
-		if t.offer(c.column(), folded) && c.Generated {
+		if t.AnyGenerated = t.AnyGenerated || c.Generated; t.offer(c.column(), folded) && c.Generated {
 			t.Generated = append(t.Generated, c.Name)
 		}
 	}
@@ -138,4 +148,19 @@ func PostgresLiteral(text string) string {
 		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
 	}
 	return quoted
+}
+
+// DollarQuote returns a text as a constant that needs no escapes.
+func DollarQuote(text string) string {
+	mark := "$levee$"
+	for strings.Contains(text, mark) {
+		mark = "$_" + mark[1:]
+	}
+	return mark + text + mark
+}
+
+// PostgresBriefly returns one statement that runs all of some, or none. It gives up on a table that
+// is in use, since the application's queries would queue behind it for as long as it waits.
+func PostgresBriefly(statements []string) string {
+	return "DO " + DollarQuote("BEGIN\n  SET LOCAL lock_timeout = '2s';\n  "+strings.Join(statements, ";\n  ")+";\nEND")
 }

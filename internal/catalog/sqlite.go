@@ -15,8 +15,8 @@ type SQLiteTable struct {
 	Table
 	// Unique has each set of columns in which no two rows agree.
 	Unique [][]UniqueColumn
-	// UniqueByExpression is set if there is such an index that is not of columns alone.
-	UniqueByExpression bool
+	// OtherUnique is set if there is also a unique index that is partial, or has an expression.
+	OtherUnique bool
 }
 
 // A UniqueColumn is one column of a unique index.
@@ -65,20 +65,21 @@ func (t *SQLiteTable) read(ctx context.Context, db *sql.DB, definition string) e
 	var index, previous, source string
 	var column sql.NullString
 	var collation string
-	err = Each(ctx, db, `SELECT l.name, l.origin, c.name, c.coll FROM pragma_index_list(?) l, pragma_index_xinfo(l.name) c
-		WHERE l."unique" AND c.key ORDER BY l.name, c.seqno`, []any{t.Name}, func() {
+	var other bool
+	err = Each(ctx, db, `SELECT l.name, l.origin, l.partial OR EXISTS (SELECT 1 FROM pragma_index_xinfo(l.name) WHERE cid = -2), c.name, c.coll
+		FROM pragma_index_list(?) l, pragma_index_xinfo(l.name) c WHERE l."unique" AND c.key ORDER BY l.name, c.seqno`, []any{t.Name}, func() {
+		if t.OtherUnique = t.OtherUnique || other; other {
+			return
+		}
 		if index != previous {
 			t.Unique, previous = append(t.Unique, nil), index
 		}
 		if source == "pk" {
 			primary = nil // it is not the rowid, so its index stands for it
 		}
-		if last := &t.Unique[len(t.Unique)-1]; column.Valid {
-			*last = append(*last, UniqueColumn{column.String, collation})
-		} else {
-			t.UniqueByExpression = true
-		}
-	}, &index, &source, &column, &collation)
+		last := &t.Unique[len(t.Unique)-1]
+		*last = append(*last, UniqueColumn{column.String, collation})
+	}, &index, &source, &other, &column, &collation)
 	if primary != nil {
 		t.Unique = append(t.Unique, primary)
 	}

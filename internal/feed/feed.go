@@ -70,6 +70,6 @@ type Sink interface {
 	// Commit ends a transaction. A stream that is opened from the position goes on after it.
 	Commit(position string)
 	// Settle waits until all that is committed has been invalidated. It reports false if Redis
-	// has not taken it all, so that it would be lost with this process.
+	// has not taken it all, or this process may no longer be the active one.
 	Settle(ctx context.Context) (safe bool, _ error)
 }

@@ -10,21 +10,22 @@ import (
 	"time"
 
 	"github.com/levee/levee"
+	"github.com/levee/levee/dashboard"
 )
 
 // A config is a file that has been read. docs/serve.md describes its keys.
 type config struct {
-	src      *source
-	dir      string // where relative paths start
-	tokens   tokens
-	tls      *tlsFiles // nil for plain HTTP
-	hideKeys bool
-	redisURL string
-	store    levee.StoreConfig
-	origins  []*originConfig
-	caches   []*cacheConfig
+	src       *source
+	dir       string // where relative paths start
+	tokens    tokens
+	tls       *tlsFiles // nil for plain HTTP
+	dashboard dashboard.Config
+	redisURL  string
+	store     levee.StoreConfig
+	origins   []*originConfig
+	caches    []*cacheConfig
 
-	onlyFollows bool // it is read for levee follow
+	loadsNothing bool // see readSections
 }
 
 type originConfig struct {
@@ -42,6 +43,24 @@ func readConfig(file string) (*config, error) {
 		return nil, err
 	}
 	return parseConfig(file, data, os.LookupEnv)
+}
+
+// readSections is for a command that loads nothing, so a cache needs no query and no TTL. A variable
+// may be missing unless it is in one of the sections that are named.
+func readSections(file string, sections ...string) (*config, error) {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	c := &config{loadsNothing: true}
+	if err := c.read(file, data, os.LookupEnv); err != nil {
+		return nil, err
+	}
+	c.src.mistakes = slices.DeleteFunc(c.src.mistakes, func(m mistake) bool {
+		section, _, _ := strings.Cut(m.path, ".")
+		return m.unset && !slices.Contains(sections, section)
+	})
+	return c, nil
 }
 
 func parseConfig(file string, data []byte, lookupEnv func(string) (string, bool)) (*config, error) {
@@ -76,7 +95,7 @@ func (c *config) read(file string, data []byte, lookupEnv func(string) (string, 
 		"redis":      c.readRedis,
 		"origins":    named(c.readOrigin),
 		"caches":     named(c.readCache),
-		"dashboard":  func(s setting) { s.fields(map[string]reader{"hide_keys": boolean(&c.hideKeys)}) },
+		"dashboard":  c.readDashboard,
 	}, "origins", "caches")
 	return nil
 }
@@ -101,6 +120,10 @@ func named(read func(name string, s setting)) reader {
 func (c *config) readTLS(s setting) {
 	c.tls = &tlsFiles{rereadEvery: 10 * time.Second}
 	s.fields(map[string]reader{"cert_file": text(&c.tls.cert), "key_file": text(&c.tls.key)}, "cert_file", "key_file")
+}
+
+func (c *config) readDashboard(s setting) {
+	s.fields(map[string]reader{"title": text(&c.dashboard.Title), "hide_keys": boolean(&c.dashboard.HideKeys)})
 }
 
 func (c *config) readRedis(s setting) {
@@ -137,7 +160,7 @@ func (c *config) crossCheck() {
 	var origins []string
 	for _, o := range c.origins {
 		origins = append(origins, o.Name)
-		if o.FleetMaxLoads > 0 && c.redisURL == "" && !c.onlyFollows {
+		if o.FleetMaxLoads > 0 && c.redisURL == "" && !c.loadsNothing {
 			c.src.report(o.path+".fleet_max_loads", "needs a redis section; for one process, use max_loads")
 		}
 		c.crossCheckFollowing(o)

@@ -42,7 +42,7 @@ func (c *config) readCache(name string, s setting) {
 	k := &cacheConfig{src: c.src, path: s.path}
 	k.Name = name
 	required := []string{"origin", "query", "ttl"}
-	if c.onlyFollows {
+	if c.loadsNothing {
 		required = nil
 	}
 	s.fields(map[string]reader{

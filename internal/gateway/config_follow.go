@@ -4,6 +4,7 @@ package gateway
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -78,6 +79,18 @@ func (r *ruleConfig) columns() (names []string) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
+}
+
+// version has all that decides the rule's keys or tags, beside its table and columns.
+func (r *ruleConfig) version(form *keyForm) string {
+	if r.tag != nil {
+		return r.tag.Text
+	}
+	text := r.keyText
+	for _, p := range form.parts {
+		text += fmt.Sprintf(" %t %t", p.integer, p.foldCase)
+	}
+	return text
 }
 
 // parseKey reads the rule's key, which has its parts between slashes, as a path has.

@@ -51,6 +51,10 @@ func demo(ctx context.Context, opts Options, rows int) error {
 	if err != nil {
 		return err
 	}
+	if opts.NoTraffic {
+		return serve(ctx, cfg, opts, func(context.Context, *gateway) {})
+	}
+	cfg.dashboard.Note = "This demo makes about 120 reads a second of its own, and some writes. Start it with --no-traffic to see only yours."
 	return serve(ctx, cfg, opts, func(ctx context.Context, g *gateway) {
 		demoTraffic(ctx, g.caches[demoCache], table.Users())
 	})

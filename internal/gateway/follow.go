@@ -17,7 +17,6 @@ import (
 	"github.com/levee/levee/follow"
 	"github.com/levee/levee/internal/feed"
 	"github.com/levee/levee/internal/template"
-	"github.com/levee/levee/leveeprom"
 )
 
 // followCheckTimeout bounds the checks of one origin at start.
@@ -60,7 +59,7 @@ func newFollowings(cfg *config) (all []*following) {
 		}
 		readers, _ := newDialect(o.url, cfg.dir) // its error is reported where it is opened
 		m, isMySQL := readers.(mysqlDialect)
-		f.timesInUTC, f.timesInOtherZone = isMySQL && m.utc, isMySQL && !m.utc
+		f.speller = speller{mysql: isMySQL, utc: m.utc}
 		for _, k := range f.caches {
 			k.speller = f.speller
 		}
@@ -100,7 +99,7 @@ func (f *following) learnColumns(ctx context.Context) error {
 	for i, r := range rules {
 		r.types = d.Tables[i].Columns
 		for name, column := range r.types {
-			if column.Type == feed.Instant && f.timesInOtherZone {
+			if column.Type == feed.Instant && f.mysql && !f.utc {
 				f.src.report(r.path, "{%s} is a TIMESTAMP, which can be followed only if the origin's URL sets no time_zone", name)
 			}
 		}
@@ -129,7 +128,7 @@ func (f *following) config(store *levee.Store, log *slog.Logger, targetOf func(*
 	for _, k := range f.caches {
 		to := targetOf(k)
 		for _, r := range k.rules {
-			cfg.Rules = append(cfg.Rules, f.rule(k, r, to))
+			cfg.Rules = append(cfg.Rules, f.rule(k, r, to).WithVersion(r.version(&k.key)))
 		}
 	}
 	return cfg
@@ -192,13 +191,6 @@ func (f *following) close() {
 	if f.pool != nil {
 		_ = f.pool.Close() // a row that was not deleted is followed again
 	}
-}
-
-func followersOf(all []*following) (followers []leveeprom.Follower) {
-	for _, f := range all {
-		followers = append(followers, f.follower)
-	}
-	return followers
 }
 
 // eachFollowing takes one step for each origin that is followed, and reports what fails.

@@ -8,29 +8,18 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
-	"slices"
 	"strings"
 
 	"github.com/levee/levee"
 	"github.com/levee/levee/follow"
 )
 
-// readFollowings reads a file whose caches need no query and no TTL. A variable may be missing
-// unless it is in one of the sections that are named.
+// readFollowings is readSections for the origins that are followed.
 func readFollowings(file string, sections ...string) (*config, []*following, error) {
-	data, err := os.ReadFile(file)
+	cfg, err := readSections(file, sections...)
 	if err != nil {
 		return nil, nil, err
 	}
-	cfg := &config{onlyFollows: true}
-	if err := cfg.read(file, data, os.LookupEnv); err != nil {
-		return nil, nil, err
-	}
-	cfg.src.mistakes = slices.DeleteFunc(cfg.src.mistakes, func(m mistake) bool {
-		section, _, _ := strings.Cut(m.path, ".")
-		return m.unset && !slices.Contains(sections, section)
-	})
 	for _, k := range cfg.caches {
 		if k.origin == "" && len(cfg.origins) == 1 {
 			k.origin = cfg.origins[0].Name
@@ -120,6 +109,6 @@ func (g *gateway) serveMetrics(ctx context.Context, cfg *config, opts Options) e
 		return err
 	}
 	defer listener.Close()
-	g.monitors = g.newMonitors(&config{hideKeys: cfg.hideKeys})
+	g.monitors = g.newMonitors(cfg)
 	return g.serveOn(ctx, listener, url, cfg.tokens, opts)
 }

@@ -19,14 +19,21 @@ import (
 	"github.com/levee/levee/internal/feed"
 )
 
-// A speller knows how the readers' database reads a time without a zone. PostgreSQL's is not known.
-type speller struct{ timesInUTC, timesInOtherZone bool }
+// A speller knows how the readers' database compares values.
+type speller struct {
+	mysql bool // which ignores trailing spaces, in most collations
+	utc   bool // a time without a zone is known to be in UTC
+}
 
 // spellings takes a value as a follower gives it. Among its results are the value as an answer
 // shows it, which is what a tag has, and the text of each Go type that could be its key.
 func (s speller) spellings(value string, c feed.Column) []string {
 	all := []string{value}
 	switch c.Type {
+	case feed.Text:
+		if s.mysql {
+			all = append(all, strings.TrimRight(value, " "))
+		}
 	case feed.Padded:
 		all = append(all, value+strings.Repeat(" ", max(c.Size-utf8.RuneCountInString(value), 0)))
 	case feed.Number:
@@ -41,7 +48,7 @@ func (s speller) spellings(value string, c feed.Column) []string {
 		all = append(all, strings.ToUpper(value), strings.ReplaceAll(value, "-", ""))
 	case feed.Bytes:
 		digits := hex.EncodeToString([]byte(value))
-		if all = append(all, digits, `\x`+digits, base64.StdEncoding.EncodeToString([]byte(value))); len(value) == 16 {
+		if all = append(all, digits, strings.ToUpper(digits), `\x`+digits, base64.StdEncoding.EncodeToString([]byte(value))); len(value) == 16 {
 			all = append(all, digits[:8]+"-"+digits[8:12]+"-"+digits[12:16]+"-"+digits[16:20]+"-"+digits[20:])
 		}
 	case feed.Date, feed.WallClock, feed.Instant, feed.StoredTime:
@@ -70,7 +77,7 @@ func (s speller) timeSpellings(t time.Time, c feed.Column) []string {
 		if c.Type == feed.Instant {
 			all = append(all, withT+"Z", withSpace+"+00")
 		}
-		if c.Type == feed.WallClock || s.timesInUTC {
+		if c.Type == feed.WallClock || s.utc {
 			all = append(all, withT, withSpace)
 		}
 	}
@@ -86,8 +93,8 @@ var (
 func (s speller) isUsual(spelling string, c feed.Column) bool {
 	value := c.Text(spelling)
 	switch c.Type {
-	case feed.Text: // a collation that ignores case mostly ignores trailing spaces too
-		return !c.IgnoresCase || !strings.HasSuffix(spelling, " ")
+	case feed.Text:
+		return !s.mysql || !strings.HasSuffix(spelling, " ")
 	case feed.Bytes, feed.StoredTime:
 		return true
 	case feed.Integer:

@@ -31,6 +31,7 @@ var followedKeys = []followedKey{
 	{"mysql postgres", "decimal(9, 2)", "1.5", "k", []string{"1.5", "1.50"}, []string{"1.500", "01.5"}},
 	{"mysql", "varchar(20)", "'Ab'", "k", []string{"Ab", "ab", "AB"}, nil},
 	{"mysql", "varchar(20)", "'Ab'", "{name: k, fold_case: true}", []string{"Ab", "aB"}, nil},
+	{"mysql", "varchar(20) COLLATE utf8mb4_bin", "'ab'", "k", []string{"ab"}, []string{"ab "}},
 	{"mysql", "datetime(3)", "'2024-06-01 10:00:00.25'", "k", []string{"2024-06-01T10:00:00.250", "2024-06-01 10:00:00.25"}, []string{"2024-6-1 10:00:00.25"}},
 	{"postgres", "timestamptz", "'2024-06-01 12:00+02'", "k", []string{"2024-06-01T10:00:00Z"}, []string{"2024-06-01T12:00:00+02:00"}},
 	{"postgres", "uuid", "'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'", "k",
@@ -201,6 +202,11 @@ func TestMistakesInFollowing(t *testing.T) {
 		if _, err := tryOpen(t, config(c.origin, c.cache), vars); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s with %s: got %v, want %s", c.origin, c.cache, err, c.want)
 		}
+	}
+
+	price, offer := &ruleConfig{tag: new(tagTemplate)}, &ruleConfig{tag: new(tagTemplate)}
+	if price.tag.Text, offer.tag.Text = "price:{id}", "offer:{id}"; price.version(nil) == offer.version(nil) {
+		t.Error("two tags of one column count as one rule")
 	}
 
 	t.Setenv("DB", vars["DB"])

@@ -17,7 +17,9 @@ var openAPI []byte
 // handler serves every route. Without tokens it admits whoever uses a loopback name.
 func (g *gateway) handler(t tokens) http.Handler {
 	others := http.NewServeMux()
-	others.Handle("GET /metrics", g.monitors.metrics)
+	if g.monitors.metrics != nil {
+		others.Handle("GET /metrics", g.monitors.metrics)
+	}
 	others.Handle("GET /dashboard/", g.monitors.dashboard)
 	others.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
@@ -33,7 +35,7 @@ func (g *gateway) handler(t tokens) http.Handler {
 		case r.URL.Path == "/healthz":
 			_, _ = io.WriteString(w, "ok\n")
 		case !admit(w, r):
-		case isAPI:
+		case isAPI && len(g.caches) > 0: // levee follow and levee dashboard have none
 			g.serveAPI(w, r, rest)
 		default:
 			others.ServeHTTP(w, r)

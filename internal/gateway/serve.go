@@ -32,6 +32,8 @@ var ErrNotDrained = errors.New("requests were still running")
 type Options struct {
 	Listen string // host:port
 	Log    *slog.Logger
+	// NoTraffic has a demo make no reads of its own.
+	NoTraffic bool
 	// Ready is called with the gateway's URL once it takes requests.
 	Ready func(url string)
 }
@@ -112,6 +114,7 @@ func (c *config) listen(opts Options) (_ net.Listener, url string, _ error) {
 	if err != nil {
 		return nil, "", err
 	}
+	c.dashboard.Title = cmp.Or(c.dashboard.Title, titleAt(tcp.Addr().String()))
 	if secure != nil {
 		return tls.NewListener(stallListener{tcp}, secure), "https://" + tcp.Addr().String(), nil
 	}

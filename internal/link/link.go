@@ -50,6 +50,8 @@ type Link struct {
 
 	logLoss, logWentBack rate.Sometimes
 
+	onRollCall atomic.Pointer[func(body string)]
+
 	ctx     context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup

@@ -156,6 +156,10 @@ func (l *Link) deliver(text string) {
 	if !ok || m.Sender == wire.FromJournal {
 		return
 	}
+	if answer := l.onRollCall.Load(); m.Kind == wire.RollCall && answer != nil {
+		(*answer)(m.Body)
+		return
+	}
 	l.mu.Lock()
 	t := l.topics[m.Name]
 	if m.Kind == wire.Members {
@@ -169,6 +173,9 @@ func (l *Link) deliver(text string) {
 		t.deliver(m)
 	}
 }
+
+// OnRollCall has the body of each roll call passed to answer, which must not block.
+func (l *Link) OnRollCall(answer func(body string)) { l.onRollCall.Store(&answer) }
 
 // A watcher is an origin that waits for news of its ledger.
 type watcher struct {

@@ -63,7 +63,7 @@ func (r *Resolver[K, V]) LoadUncached(ctx context.Context, key K, id string) *lo
 	}
 	if row.Err != nil && !errs.IsNotFound(row.Err) {
 		if load.Started() && !load.Withdrawn() && !r.closed() {
-			r.cfg.LoadFailed(row.Err)
+			r.cfg.LoadFailed(id, row.Err)
 		}
 		return nil
 	}

@@ -3,7 +3,6 @@ package miss
 // This file has the last two steps: Loading and Filling.
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -24,6 +23,7 @@ func (b *batch[K, V]) load() {
 	}
 
 	var failure error
+	var failedID string
 	for i, a := range b.attempts {
 		row := Row[V]{Err: err}
 		if rows != nil {
@@ -42,13 +42,16 @@ func (b *batch[K, V]) load() {
 		case !load.Started():
 			a.outcome = &outcome[V]{err: row.Err}
 		default:
-			a.outcome, failure = &outcome[V]{err: row.Err, loadFailed: true}, cmp.Or(failure, row.Err)
+			a.outcome = &outcome[V]{err: row.Err, loadFailed: true}
+			if failure == nil {
+				failure, failedID = row.Err, a.record.ID()
+			}
 			b.beginBackoff(a, row.Err)
 		}
 		a.on(loadEnded)
 	}
 	if failure != nil {
-		b.cfg.LoadFailed(failure)
+		b.cfg.LoadFailed(failedID, failure)
 	}
 	if load.Withdrawn() {
 		b.requeueWithdrawn()

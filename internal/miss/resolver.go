@@ -33,8 +33,8 @@ type Config[K comparable, V any] struct {
 	// has an error of its own. It is given at most MaxBatch keys.
 	Load     func(ctx context.Context, keys []K) ([]Row[V], error)
 	MaxBatch int
-	// LoadFailed is told once of each call of Load in which any key has failed.
-	LoadFailed func(error)
+	// LoadFailed is told once of each call of Load in which any key has failed, with the first such key.
+	LoadFailed func(id string, err error)
 	// FleetClearedAt returns when any process last invalidated the whole cache.
 	FleetClearedAt func() clock.Instant
 	// ConfirmWrites asks for every write up to now. The function that it returns waits, and

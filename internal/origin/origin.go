@@ -29,7 +29,7 @@ type Origin struct {
 	breaker breaker
 	calls   Source // of Do, outside any load
 
-	loads, failures, timeouts, shedBreakerOpen atomic.Uint64
+	loads, successes, failures, timeouts, shedBreakerOpen atomic.Uint64
 }
 
 // New returns an Origin.
@@ -132,15 +132,15 @@ func (o *Origin) Acquire(ctx context.Context, need Need) (*Permit, error) {
 // Stats is a reading of an Origin.
 type Stats struct {
 	Usage
-	BreakerOpen                                                 bool
-	Loads, Failures, Timeouts, ShedBreakerOpen, BreakerOpenings uint64
+	BreakerOpen                                                            bool
+	Loads, Successes, Failures, Timeouts, ShedBreakerOpen, BreakerOpenings uint64
 }
 
 // Stats reads the origin's state and counters.
 func (o *Origin) Stats() Stats {
 	s := Stats{
 		Usage: o.queue.Usage(), ShedBreakerOpen: o.shedBreakerOpen.Load(),
-		Loads: o.loads.Load(), Failures: o.failures.Load(), Timeouts: o.timeouts.Load(),
+		Loads: o.loads.Load(), Successes: o.successes.Load(), Failures: o.failures.Load(), Timeouts: o.timeouts.Load(),
 	}
 	s.BreakerOpen, s.BreakerOpenings = o.breaker.state(o.stalled())
 	return s

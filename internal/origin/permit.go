@@ -42,6 +42,7 @@ func (q *Queue) newPermit(class Class) *Permit {
 func (p *Permit) count() {
 	q := p.q
 	p.counted, p.since = true, clock.Now()
+	q.addBusyTime(p.since)
 	q.out.add(p)
 	q.running++
 	q.peak = max(q.peak, q.running)
@@ -50,6 +51,7 @@ func (p *Permit) count() {
 
 func (p *Permit) uncount() {
 	q := p.q
+	q.addBusyTime(clock.Now())
 	q.out.remove(p)
 	q.runningIn[p.class]--
 	if q.running--; q.running == 0 && q.closed {

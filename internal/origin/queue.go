@@ -42,6 +42,10 @@ type Queue struct {
 	limit     int
 	running   int          // permits out; one that is lent on counts once
 	runningIn [Classes]int // those of them that each class holds
+
+	busyMicroseconds uint64        // the time for which permits have been out
+	busyUpTo         clock.Instant // and until when that has been added up
+
 	overdue   atomic.Int32 // permits whose loads still run after their contexts have ended
 	peak      int
 	waiting   lines        // for a turn
@@ -196,6 +200,13 @@ func (q *Queue) takeToken() bool {
 type Usage struct {
 	Limit, Running, Peak, Queued int
 	ShedFull, ShedWaited         uint64
+	BusyMicroseconds             uint64
+}
+
+// addBusyTime comes before each change in the number of permits that are out.
+func (q *Queue) addBusyTime(now clock.Instant) {
+	step := now.Sub(q.busyUpTo).Truncate(time.Microsecond)
+	q.busyMicroseconds, q.busyUpTo = q.busyMicroseconds+uint64(q.running)*uint64(step.Microseconds()), q.busyUpTo.Add(step)
 }
 
 // Usage reads the queue.
@@ -203,9 +214,10 @@ func (q *Queue) Usage() Usage {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.expireLimit()
+	q.addBusyTime(clock.Now())
 	return Usage{
 		Limit: q.limit, Running: q.running, Peak: q.peak, Queued: q.queued(),
-		ShedFull: q.shedFull, ShedWaited: q.shedWaited,
+		ShedFull: q.shedFull, ShedWaited: q.shedWaited, BusyMicroseconds: q.busyMicroseconds,
 	}
 }
 

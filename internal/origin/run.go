@@ -71,7 +71,9 @@ func Run[T any](ctx context.Context, o *Origin, load *Load, fn func(context.Cont
 	case o.breaker.noteGivenUp(health):
 		health.outcome, health.wasted = o.judge(timedOut(o.cfg.Timeout, context.DeadlineExceeded)), 1
 	}
-	if health.outcome != succeeded && !load.ended.Load() {
+	if health.outcome == succeeded {
+		o.successes.Add(1)
+	} else if !load.ended.Load() {
 		load.Permit.markOverdue()
 	}
 	return result, err

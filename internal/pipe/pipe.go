@@ -29,6 +29,8 @@ type Pipe struct {
 	single  *Shard   // unless it is a Cluster
 	cluster *cluster // if it is
 
+	client redis.UniversalClient
+
 	holdsMu sync.Mutex
 	holds   sync.WaitGroup
 	closing bool
@@ -43,7 +45,7 @@ func New(client redis.UniversalClient, timeout time.Duration) (*Pipe, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pipe{timeout: timeout, db: db, changes: make(chan struct{}, 1)}
+	p := &Pipe{client: client, timeout: timeout, db: db, changes: make(chan struct{}, 1)}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	switch client := client.(type) {
 	case *redis.Client:
@@ -83,6 +85,9 @@ func check(client redis.UniversalClient) error {
 
 // Timeout is how long Redis may stay silent while a call is on the wire.
 func (p *Pipe) Timeout() time.Duration { return p.timeout }
+
+// Client returns the client that the pipe is over, for reads that keep no promise.
+func (p *Pipe) Client() redis.UniversalClient { return p.client }
 
 // IsCluster reports whether the deployment is a Redis Cluster.
 func (p *Pipe) IsCluster() bool { return p.cluster != nil }

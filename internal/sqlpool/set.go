@@ -124,3 +124,10 @@ func (s *Set) Held() (most int) {
 	}
 	return most
 }
+
+// Has reports whether db follows the permits.
+func (s *Set) Has(db *sql.DB) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.pools[db] != nil
+}

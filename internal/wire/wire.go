@@ -29,6 +29,9 @@ func NewNames(prefix string, db int) Names {
 // JournalChannel carries the entries of the journals.
 func (n Names) JournalChannel() string { return n.Channel + ":journal" }
 
+// StatusChannel carries the answers to a roll call, which only dashboards hear.
+func (n Names) StatusChannel() string { return n.Channel + ":status" }
+
 // Echo is the channel that this Store alone hears: its own heartbeats, and ledgers' messages to it.
 func (n Names) Echo() string { return n.EchoPrefix() + n.Process }
 
@@ -136,6 +139,7 @@ const (
 	Withheld Kind = "u" // the same, and its result was only for its own process; the key
 	Built    Kind = "f" // a scan has begun, or there is a new filter to download; nothing
 	Members  Kind = "m" // the origin's members are to report to its ledger; nothing
+	RollCall Kind = "c" // every process is to send its status; the milliseconds between two calls
 
 	// Processes of format 1 announce writes with these, where later ones use a journal.
 	Written Kind = "w" // a key was written; the key
