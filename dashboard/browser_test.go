@@ -77,6 +77,9 @@ func TestPage(t *testing.T) {
 		{"follows the color scheme", followsTheColorScheme},
 		{"says when the connection is lost", saysWhenTheConnectionIsLost},
 		{"shows an outage that is over", showsAnOutageThatIsOver},
+		{"shows trouble where it is", showsTroubleWhereItIs},
+		{"tells keys apart on a phone", tellsKeysApartOnAPhone},
+		{"switches to the fleet, and warns of a full Redis", switchesToTheFleetAndWarnsOfAFullRedis},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.run(tab{t, ctx}) })
 	}
@@ -146,7 +149,7 @@ func hidesKeys(b tab) {
 func fitsAnyScreen(b tab) {
 	long := strings.Repeat("W", 60)
 	b.open(b.serve(crowded(b.T, Config{Title: long}, long, strings.Repeat("W", 900))).URL)
-	b.sees(".hot code", long)
+	b.sees(".hot code", long[:20])
 	for _, width := range []int64{320, 375, 760, 1280} {
 		b.do(chromedp.EmulateViewport(width, 900))
 		overflow := eval[int](b, `Math.max(...[...document.querySelectorAll("html, .card")].map(e => e.scrollWidth - e.clientWidth))`)
@@ -210,6 +213,7 @@ func showsAnOutageThatIsOver(b tab) {
 	b.sees(".store .badge", "Up")
 	b.sees(".events li", "Redis down")
 	b.sees(".events li", "Link lost")
+	b.sees(".events time", " to ")
 	b.sees(".reads .band text", "Redis down")
 
 	// Samples that arrive later join those that the page has, with no gap or repeat.

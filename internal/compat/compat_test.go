@@ -28,7 +28,7 @@ func TestReleasedAndCurrentProcessesShareARedis(t *testing.T) {
 		"deploy":         keepsTheBudgetThroughADeploy,
 	}
 	for name, scenario := range map[string]func(*testing.T, build){
-		"tags": comesToNoHarmFromTags, "nested": isObeyedByANestedLoad, "follow": isReachedByAFollower,
+		"tags": comesToNoHarmFromTags, "nested": isObeyedByANestedLoad, "follow": isReachedByAFollower, "dashboard": isListedOnTheDashboard,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
