@@ -1,6 +1,9 @@
 // Package filter keeps a Bloom filter of the keys that exist, in step with every
 // write in the fleet. docs/formats.md describes how it is stored.
 //
+// Each process has the whole filter, so a refusal costs no network call. Redis only passes
+// on the bits, and collects the keys that are written during a scan.
+//
 // The invariant: a filter refuses only if it holds each key that its scan found
 // and each key that a write has announced since that scan was registered. A write
 // commits before it is announced, so it is either seen by a scan that registers

@@ -9,6 +9,7 @@ const (
 	// fallbackAfter is how long a member stays off the lent part of its seat, from when it
 	// was last answered. Each report repeats that promise, and the ledger lends only against
 	// promises that have a term left. So it is a term, and time for two more reports.
+	// Whichever of the two loses Redis, a loan has thus ended before its owner returns.
 	fallbackAfter = 1400 * time.Millisecond
 	// deadAfter is how long a member may be silent before its seat goes to the others.
 	deadAfter = 8 * time.Second

@@ -5,6 +5,8 @@
 // process knows how far it has got, so it sees a gap and reads what it has missed. If that
 // is no longer there, it knows this too. Since an entry is safe once it is appended, Redis
 // can also hold entries back for a moment and deliver many as one message.
+//
+// The journal also tells a reader with ReplicaLag when each key was written.
 package journal
 
 import (
@@ -43,6 +45,10 @@ return append(now)`)
 
 // tags are the hash tags of the main journal and of a Cluster's two spare ones. Their
 // slots lie in different thirds, so one dead shard leaves a journal to write to.
+//
+// There is no journal for each shard. Every process reads every journal once a second, so
+// their number must not grow with the Cluster. Nor would it save a step, as a record and
+// its journal would still be in different slots.
 var tags = [...]int{0, 1, 3}
 
 // A Follower is told what the journals hold. Its methods must not block.

@@ -15,6 +15,7 @@ import (
 // Each heartbeat stores its own time of sending on the shard. Whatever server
 // answers for that key later, after a restart or a failover, has every write
 // that was acknowledged before the mark that it holds, and perhaps none after.
+// The later ones are sent again, and until then this process does not read their keys from Redis.
 type mark struct {
 	tag   int           // the hash tag that puts the key on the shard
 	acked clock.Instant // the last mark that the shard took

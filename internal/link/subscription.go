@@ -131,6 +131,9 @@ func isMessage(text string) bool {
 
 // hear waits for the echo of each beat, which shows that the subscription is alive. It does
 // not show that every earlier message has arrived: a Cluster's bus can drop some.
+//
+// An echo is published through the command connection, so it proves the whole way. A ping
+// would not: a subscriber that is left on a demoted master still gets its pings answered.
 func (s *subscription) hear(ctx context.Context, beats []beat, patience time.Duration) error {
 	missing := make(map[string]bool, len(beats))
 	for _, b := range beats {

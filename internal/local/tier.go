@@ -103,6 +103,8 @@ func (t *Tier[K, V]) Unverified(e *Entry[V]) bool { return e.Stored < t.Unverifi
 
 // MarkUnverified makes every entry unverified. The mark lies after every time that
 // Stamp has given out, even on a clock that is too coarse to have moved since.
+//
+// It only moves one instant, so it needs no sweep, and the entries are still of use as a last resort.
 func (t *Tier[K, V]) MarkUnverified() {
 	t.epoch.Store(int64(max(clock.Now(), t.UnverifiedBefore()) + 1))
 }

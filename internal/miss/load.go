@@ -153,6 +153,9 @@ func (b *batch[K, V]) anyLeased() bool {
 // Callers do not wait for Redis to take a value: their reads began before any write
 // that could make it refuse. They do wait for the lease of a failed load to be given
 // back, so that one who tries again at once does not find it in the way.
+//
+// A caller who arrives during the fill may have come after such a write, so it waits.
+// So do the local tier, Warm and Close.
 func (b *batch[K, V]) fill() {
 	if b.anyLeased() && b.cfg.Remote.BeginFill() { // a caller who has its answer may close the Store at once
 		defer b.cfg.Remote.EndFill()

@@ -2,7 +2,8 @@
 //
 // The callers of one key share a flight, and each flight is driven by one attempt. An
 // attempt is a state machine. This file has its states and transitions, and no I/O.
-// The step of each state does the I/O and reports an event; batch.go runs the steps.
+// The step of each state does the I/O and reports an event; batch.go runs the steps. They are
+// in cold.go, read.go, wait.go, queue.go and load.go, in the order of the states.
 //
 // A miss that meets no other load of its key goes straight through:
 //
@@ -25,8 +26,10 @@ const (
 	// done: the flight has ended.
 	done state = iota
 	// leasingFirst: the key probably has no record, so its lease is being asked for at once.
+	// That takes a turn.
 	leasingFirst
-	// reading: Redis is being asked for the record, for the first time.
+	// reading: Redis is being asked for the record, for the first time, in the caller's
+	// goroutine. A Redis hit ends here.
 	reading
 	// awaitingPeer: another attempt, usually in another process, holds the lease.
 	awaitingPeer
@@ -34,13 +37,14 @@ const (
 	awaitingSlot
 	// rechecking: Redis is being asked again, and will announce the end of any lease.
 	rechecking
-	// queued: the batch waits for its turn at the origin. It holds no lease and no lock.
+	// queued: the batch waits for its turn at the origin. It holds no lease. It holds locks
+	// only briefly, if it lost its turn while it waited for them.
 	queued
 	// leasing: it is the batch's turn, and it is taking its locks and leases.
 	leasing
-	// awaitingPermit: the attempt has a load slot, and the lease unless Redis failed.
+	// awaitingPermit: the attempt has a turn, a load slot, and the lease unless Redis failed.
 	awaitingPermit
-	// loading: the loader runs, on the batch's permit.
+	// loading: the loader runs, on the batch's permit. The attempt keeps its lease.
 	loading
 	// filling: the lease is being given back, with the value if there is one.
 	filling

@@ -2,6 +2,8 @@ package origin
 
 // This file has how to tell a loader's own failure from one that it only passes on. A nested
 // read has been judged with its own source, and a call that was shed never met the database.
+// To count a nested failure twice would let one bad inner key fail any number of outer ones,
+// and so stop their cache.
 
 import (
 	"errors"

@@ -4,6 +4,9 @@
 // there are. A [Table] only knows when each tag was last invalidated, and an entry knows its
 // tags and when its load began. The two are compared whenever the entry is read.
 //
+// A set of keys for each tag would instead grow without bound, and take as long to clear as
+// it is large.
+//
 // "When" has two measures. Copies in this process go by ticks, which order what it has heard
 // and done, and need no Redis. Records go by the numbers of the fleet's [Log].
 package tags

@@ -3,7 +3,8 @@
 -- A part is a node of a binary tree over time. Node 1 is a whole permit, and nodes 2n and
 -- 2n+1 are the halves of node n; rota.go says when each is on shift. A member can halve its
 -- part, or move to a free one, without any other member's shifts changing. That is why
--- no two members can hold different rotas, whenever Redis dies.
+-- no two members can hold different rotas, whenever Redis dies. A rota that changed for
+-- everyone at once might by then have reached only half of the fleet.
 --
 -- A pool is a buddy allocator of parts. `broken` counts the permits that it has broken
 -- up, which is the most of its parts that are ever on shift together, and `free` is the

@@ -1,6 +1,7 @@
 -- The roster: a head with the fleet's totals, an entry for each member, and indexes of
 -- the entries. A report reads the head, its own entry and a bounded number of others,
 -- so its cost does not depend on the size of the fleet.
+-- It wakes only the members that must give something up, or are next in line.
 -- Times are this server's, in milliseconds.
 
 local releasedKey, rosterKey = KEYS[1], KEYS[2]
