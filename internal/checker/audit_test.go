@@ -66,6 +66,7 @@ func (r *run) matchAlarms(p *process) {
 // commitUnannounced changes a row of which a process holds a copy. The function that it returns
 // makes the write, once the audit has seen the difference twice. Random traffic seldom leaves
 // that much time between a commit and its write, so only this case tests the grace.
+// That the audit finds a forgotten write is tested in package levee.
 func (r *run) commitUnannounced() (writeLate func()) {
 	p, at := r.fleet[0], cell{edges, 1}
 	r.await("a copy to audit", func() bool { return r.answered(p, at, time.Second) })

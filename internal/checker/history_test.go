@@ -61,6 +61,7 @@ type read struct {
 }
 
 // mayBeStale is false only for an answer that levee vouched for as fresh.
+// Get and GetMany do not say, so they are allowed whatever a stale copy is.
 func (r *read) mayBeStale() bool { return r.stale || r.source == 0 }
 
 func (r *read) fellBack() bool { return r.source == levee.FromFallback }

@@ -16,6 +16,11 @@ const clockSlack = 5 * ms
 type delivery struct{ load, key, process int }
 
 // judgeAnswers applies promises 3, 4, 5 and 7 to each value and not-found.
+//
+// No read may get what a load saw before a write that the read must see, even as a stale copy.
+// It must see its own process's writes at once, and the others' after a barrier. A copy may
+// miss one only if a journal was lost; it must then be marked stale, and last at most one TTL.
+// A write that a snapshot has undone is excused until the next barrier.
 func (v *verdict) judgeAnswers() {
 	delivered := map[delivery]instant{} // when each was first returned
 	for i := range v.reads {
@@ -248,6 +253,7 @@ func (v *verdict) judgeVersion(r *read, n int, returnedBefore bool) {
 
 // judgeAge applies promise 5 to a value. Age runs from the latest time at which it
 // can have been born to the start of the read, so a slow machine adds nothing.
+// A caller who waited for the load is excused, though not from its MaxAge.
 func (v *verdict) judgeAge(r *read, returnedBefore bool) {
 	if r.value.Load != 0 && mayHaveWaited(r, v.loads[r.value.Load-1], returnedBefore) {
 		return

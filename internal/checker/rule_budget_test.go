@@ -15,6 +15,7 @@ const (
 )
 
 // judgeBudget applies promise 2 at the start of each load.
+// It counts the loader calls of the whole fleet, nested ones and those of audits too.
 func (v *verdict) judgeBudget() {
 	var running []*load
 	for _, l := range v.loads {

@@ -32,6 +32,7 @@ func (v *verdict) judgeStaleInput(r *read, l *load, returnedBefore bool) {
 
 // judgeFill applies to a built value that has come through Redis. Its loader must have seen
 // each write that Redis had acknowledged, whether or not its process had been told.
+// Runs seldom meet a loader that has its lease but cannot catch up, so that case is not covered.
 func (v *verdict) judgeFill(r *read, l *load) {
 	if r.source != levee.FromRedis && r.process == l.process {
 		return

@@ -16,6 +16,8 @@ import (
 const grace = time.Second
 
 // judgeCalls applies promises 6 and 8.
+// No read may return an error of Redis, a write that is cut off must return ErrDeferred,
+// and each call must end by its deadline.
 func (v *verdict) judgeCalls() {
 	for i := range v.reads {
 		r := &v.reads[i]
@@ -111,7 +113,7 @@ func (v *verdict) judgeContexts() {
 	}
 }
 
-// judgeGauges applies promise 9.
+// judgeGauges applies promise 9 to the queue, flights and goroutines. windDown checks the local tiers.
 func (v *verdict) judgeGauges() {
 	for _, g := range v.gauges {
 		if v.checks[boundedSize]++; g.value > g.limit {

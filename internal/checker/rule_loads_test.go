@@ -17,6 +17,8 @@ const (
 )
 
 // judgeLoads applies promise 1.
+// Loads of a key may overlap only around a write or trouble with Redis, and in one process
+// only around a write or a relink. A process never runs three.
 func (v *verdict) judgeLoads() {
 	for at, loads := range v.loadsOf {
 		writes := v.landings(at)

@@ -97,6 +97,7 @@ func (s *clusterServer) restart() error {
 // breakBus has every node drop its links to the others, again and again for so long.
 // A node drops a link whose buffer is over the limit. Unlike DEBUG CLUSTERLINK KILL,
 // that works on Redis 7.0 too.
+// Redis 7.0 loses few messages to it, and Redis 8 and Valkey most.
 func (s *clusterServer) breakBus(lasts time.Duration) (err error) {
 	limit := func(bytes string) {
 		for _, master := range s.masters() {

@@ -45,6 +45,10 @@ type savedKey struct {
 }
 
 // inVirtualTime runs test in a bubble, with a server of its own.
+//
+// The bubble's clock stops while a goroutine waits for a sync.Mutex. If the holder is waiting
+// for Redis or a timer, the test hangs until -timeout, and the dump shows the waiter as
+// [sync.Mutex.Lock, synctest bubble].
 func inVirtualTime(t *testing.T, test func(*testing.T, *virtualServer)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &virtualServer{t: t}

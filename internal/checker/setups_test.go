@@ -52,6 +52,9 @@ type setup struct {
 	builtOn *setup
 }
 
+// Of the two caches that others are built on, batched has long-lived copies, and those of
+// brief are often stale.
+//
 // Short TTLs put values at every stage of their life. Long ones let a wrong value
 // outlast a fault, so that a read after the next barrier still finds it.
 var setups = []*setup{

@@ -164,6 +164,10 @@ func (r *run) loadBetweenSteps() {
 }
 
 // missClear has p read a key, lose its link, and miss a peer's InvalidateAll.
+//
+// This cannot show that an evicted generation is replaced by a new one. That matters only once
+// every process that knew it has gone, and this fleet always has a survivor. Package levee
+// has TestNoEvictionUndoesInvalidateAll for it.
 func (r *run) missClear(p *process) (heal func()) {
 	at := r.seldomRead(setups[0], p)
 	r.answered(p, at, 100*ms)

@@ -1,6 +1,7 @@
 package fleet
 
 // This file has Spin check testdata/ledger.pml, a model of the ledger's core.
+// The budget must hold in it, and must be passed when any one of its rules is taken out.
 
 import (
 	"os"

@@ -3,6 +3,9 @@ package fleet
 // This file has a simulated fleet. Its members are real accounts, and its ledger is the
 // real script on a real Redis, but time, the network and the loads are made up here. So
 // a run is fixed by its seed, and takes no longer for the time that passes in it.
+//
+// chaos_test.go puts it through joins, exits, crashes, partitions, slow links, lost and late
+// messages, evictions, restarts, overrides and drift.
 
 import (
 	"container/heap"
