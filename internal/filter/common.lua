@@ -23,7 +23,8 @@ end
 
 -- This server, as a header names it. A filter from another one is not trusted: what a
 -- restart or a failover hands on may lack the last writes, and their writers may be gone.
--- The same goes for this server's own filter, if it has been a replica since.
+-- The same goes for this server's own filter, if it has been a replica since. A server
+-- keeps its run_id through a demotion, so only the promotion shows that.
 local function server()
   return runID() or '-'
 end

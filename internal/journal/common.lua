@@ -1,7 +1,7 @@
 -- Put before every script of this package. KEYS[1] is a journal: a list of entries, oldest
 -- first, and then its head, "3 number stamp bytes held busy began confirms":
 --   number    that of the last entry, and its stamp
---   bytes     the size of the entries
+--   bytes     the size of the entries. The oldest go when it passes 4 MiB
 --   held      how many of the last entries have yet to be published
 --   busy      until when the deliveries so far use up the server's time for them
 --   began     when the journal was made

@@ -4,6 +4,7 @@
 -- Each of its heartbeats, and so one before it subscribes, gives the key `since` a month
 -- to live. Later processes give it two. So the key's expiry says when the last such
 -- heartbeat was.
+-- It counts as a sign for 10 s, and later processes leave the expiry alone for a day.
 local MONTH_MS, FORMAT1_PRESENT_MS = 30 * 24 * 3600 * 1000, 10000
 
 -- The milliseconds since that heartbeat, if there has been one. left is the PTTL of `since`.

@@ -3,6 +3,9 @@
 --
 -- A new generation is at least the server's time, so that no number is used twice even after a
 -- restore. Returns {generation, now, when it was raised or 0, the kind of entry that is due or ''}.
+--
+-- A caller that finds a lower generation than it knows puts its own back, and announces it as
+-- raised. If the key is lost, only one that is sure puts its own back. Any other starts a new one.
 local known, knownRaised, sure, raise = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3] == '1', ARGV[4] == '1'
 
 local now = time()
