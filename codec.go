@@ -7,6 +7,28 @@ import (
 )
 
 // A Codec turns values into bytes and back. Unmarshal may keep the bytes it is given.
+//
+// The default codec stores strings and []byte as they are, and other values as JSON. It stores
+// no value that JSON would change:
+//
+//   - [New] refuses a type with an unexported, "-" or interface field, unless the type encodes
+//     itself.
+//   - Other losses depend on the value: a string that is not UTF-8, a field that an embedded
+//     time.Time or a MarshalJSON leaves out, two fields with one name. Such a value stays in the
+//     process that loaded it, which loads it again after LocalTTL. It counts in
+//     [Stats.Unstorable], and is logged with the field's name. [Cache.Set] returns that as an error.
+//   - A type that encodes itself is compared with its private fields. It counts as changed if it
+//     keeps anything else there, or has a lock.
+//
+// Only values that could be affected are decoded again to find out, so a plain struct costs no
+// more than JSON does. These changes are allowed, so another process may read:
+//
+//   - A time.Time as the same instant, without the zone's name or the monotonic reading. As a
+//     map's key it must be in UTC.
+//   - An empty slice or map as nil, or the reverse, and a nil json.RawMessage as null.
+//   - A number of math/big, a Decimal with a Cmp method, a net.IP or −0 as an equal one in
+//     another form, such as 1.5 for 1.50.
+//   - Two pointers to one thing as two copies.
 type Codec[V any] interface {
 	Marshal(V) ([]byte, error)
 	Unmarshal([]byte) (V, error)

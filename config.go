@@ -17,9 +17,21 @@ type Config[K comparable, V any] struct {
 	Name string
 	// Load reads one key from the origin. It returns ErrNotFound or sql.ErrNoRows
 	// for a key that has no value.
+	//
+	// It may read other caches, or call [Origin.Do]. Pass on ctx, so that the inner load can
+	// borrow this one's permit when no other is free. If the loader stops waiting, a load on
+	// its permit is cancelled, and starts again for any other callers of that key.
+	//
+	// In a fleet, ctx is also cancelled if the process loses the permit. The key is then
+	// loaded again, and its readers only wait longer.
 	Load func(ctx context.Context, key K) (V, error)
 	// LoadMany reads several. A key that it leaves out is not found. To fail only some
 	// keys, it returns a map that is not nil along with a *BatchError[K] that names them.
+	// Any other error fails the whole batch, and so does a *BatchError with a nil map or with
+	// keys from outside the batch. If it passes on the error of another cache's GetMany, the
+	// keys that it has left out fail too, as it may not have come to them.
+	//
+	// A row that it returns under another key than it was asked for is ignored, with one warning.
 	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
 	// MaxBatch is the most keys in one call of LoadMany. The default is 500.
 	MaxBatch int
@@ -57,17 +69,24 @@ type Config[K comparable, V any] struct {
 	// has no permit free, or outlasts the caller's deadline.
 	StaleIfError time.Duration
 	// SlideUpTo lets reads push a value's expiry out to a TTL from the read, until it
-	// is this old. Only a read in the second half of the TTL does so.
+	// is this old. Only a read in the second half of the TTL does so, so a key lasts from
+	// half a TTL to a whole one after its last read.
 	SlideUpTo time.Duration
 	// ReplicaLag is how far the loader's database may be behind a write. A load
 	// begun this soon after a write is kept only until that time is up. A process that
-	// only writes need not set it.
+	// only writes need not set it. A value that is built on one of those, in another cache,
+	// lasts no longer.
 	ReplicaLag time.Duration
 
 	// Tags names what a value depends on, or a not-found if found is false. [Store.InvalidateTags]
 	// invalidates every entry that has a tag. An entry also has the tags of all that its loader
 	// has read from other caches. One with an empty tag, a tag of over 256 bytes, or over 1,024
 	// tags in all is returned and logged, but not cached.
+	//
+	// One call of LoadMany gives all the tags that it meets to each of its keys; lower MaxBatch
+	// if that passes the limit. Keep caches that pass on tags on one Store. Otherwise the outer
+	// value stays out of Redis, its pin is reloaded only by a read or its TTL, and it misses a
+	// tag that the inner Store has missed.
 	Tags func(key K, value V, found bool) []string
 
 	// LocalSize is the most values in the local tier. The default is 100,000.
@@ -82,7 +101,8 @@ type Config[K comparable, V any] struct {
 	// The default is one minute. With Off, it is used until the value expires.
 	LocalTTL time.Duration
 
-	// ValidKey refuses keys that cannot exist, before they cost anything.
+	// ValidKey refuses keys that cannot exist, before they cost anything. It is called
+	// on each local miss.
 	ValidKey func(key K) bool
 	// Filter refuses keys that do not exist, with [ErrNotFound].
 	Filter *Filter[K]
@@ -98,6 +118,14 @@ type Config[K comparable, V any] struct {
 	// a load at the lowest priority, or two if it differs. A difference that no write explains
 	// within about six seconds counts in [Stats.AuditMismatches], and its key is logged and
 	// invalidated. The loader must give the same value for the same row, whoever asks.
+	//
+	// A value that differs is loaded again after a second and ReplicaLag, and counts only if no
+	// write has come 5 s after that. Another process's repair is such a write, so the count is a
+	// lower bound. Nothing is judged while the link to Redis is down, or if the two loads differ.
+	//
+	// Besides a forgotten write, these count too: a write that is later than that, the race of
+	// two Sets, a loader whose result depends on its caller or on the order of unsorted rows, a
+	// caller that changes a shared value, and an outer cache that relies on its TTL.
 	Audit float64
 
 	// Codec encodes values for Redis. The default is JSON, with string and []byte

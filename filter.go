@@ -18,6 +18,22 @@ import (
 // With a Filter, every insert must be followed by [Cache.Invalidate] or [Cache.Set].
 // A row that is not announced is hidden until the next rebuild. After a release
 // that changes which keys Keys yields, call [Cache.InvalidateAll].
+// Do the same after a bulk import that announces nothing.
+//
+// The filter is rebuilt every RebuildEvery, when it has grown too full, after InvalidateAll, on
+// a new Redis server, and when a refused key turns out to exist. Scans take at most a quarter of
+// the time, whatever calls for them. During one, its process needs 8 more bytes a key.
+//
+// Until a process has the filter, and while Redis is down, nothing is refused. But a key that
+// the last filter did not know, and that this process has not written, gives way to the others:
+//
+//   - It waits behind the other reads of its priority, unless that is [Batch]. Such loads leave
+//     a quarter of the process's permits, rounded up, unless it has only one.
+//   - One that finds no permit is shed after 100 ms, with [ErrOverloaded] and never a not-found.
+//     The 100 ms begin once the process has its seat, its shift or a loan, and MaxWait still
+//     bounds the whole wait.
+//   - The wait is MaxWait for a [Critical] or Batch caller, for a nested read on the same Origin,
+//     and if MaxWait is [Forever].
 type Filter[K comparable] struct {
 	// Keys yields every key that exists, or an error. It runs in the background under
 	// the origin's budget, with no timeout, and must end when ctx does.

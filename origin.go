@@ -17,6 +17,40 @@ import (
 )
 
 // OriginConfig sets up an [Origin].
+//
+// # The breaker
+//
+// Each key, each cache and [Origin.Do] is judged by its own loads. What is stopped gets
+// [ErrOverloaded], or a stale copy, and is tried again every BreakFor until a load succeeds.
+// All but the first of these set [OriginStats.BreakerOpen]:
+//
+//   - A key is stopped if it fails ten times in a row, or times out twice.
+//   - Each key or batch that has failed is stopped if BreakAt of a cache's last 10 to 64 loads
+//     fail, but of only a few keys, or if one key times out twice while nothing in its cache
+//     succeeds.
+//   - A cache is stopped if BreakAt of those loads fail, counting each failing key once, and Do
+//     if BreakAt of its last 10 to 64 calls fail.
+//   - A cache, or Do, is stopped if loads of different keys, or calls, take about two Timeouts in
+//     all to fail, and none succeeds for half a Timeout.
+//   - Do is stopped if its callers keep giving up for a whole Timeout, in which no load of the
+//     Origin succeeds.
+//   - Everything is stopped if loaders that ignore their context hold every permit, BreakFor past
+//     their Timeout, until one returns.
+//
+// While nothing succeeds in any cache, three failures of its own, or one slow one, can be enough
+// to stop each. With Timeout [Off], nothing counts as a hang.
+//
+// A batch that fails does not say which key is at fault, so it is stopped as a whole, and other
+// batches may still have some of its keys. Once ten different ones have failed again within
+// BreakFor, every batch with a key of a failed one waits. While the whole cache is stopped, a
+// batch that keeps failing is tried only every second BreakFor. To have a bad row stop no other
+// key, name it in a [BatchError].
+//
+// A read that a loader makes is judged with the cache that it reads. If the loader returns or
+// wraps that read's error, or the ErrOverloaded of a nested Do, its own load counts neither way;
+// its own Timeout still counts. The calls of Do inside a cache's loader are judged by that
+// loader's keys, apart from other calls of Do. The load that tries a stopped cache again may
+// read anything on its Origin, and fails if that does.
 type OriginConfig struct {
 	// Name is the same in every process that shares the budget. FleetMaxLoads needs it.
 	Name string
@@ -55,6 +89,12 @@ type OriginConfig struct {
 	// IsFailure says which errors the breaker counts. The default is all. It is not
 	// asked about a not-found or a caller's own cancellation, which never count. A nested
 	// read's error counts against the cache that was read, and not the loader that returns it.
+	//
+	// Leave out the errors that show a database in good health. For PostgreSQL's violated
+	// constraints, that is:
+	//
+	//	var pg *pgconn.PgError
+	//	return !errors.As(err, &pg) || !strings.HasPrefix(pg.Code, "23")
 	IsFailure func(error) bool
 	// Logger is slog.Default() by default.
 	Logger *slog.Logger
@@ -149,7 +189,7 @@ func (o *Origin) Name() string { return o.cfg.Name }
 // Do returns when ctx ends even if fn does not, so after an error fn may still be
 // running. A panic in fn is returned as an error. If fn runs on a permit that was borrowed
 // from another process, and Redis is lost or that process falls silent, its context is
-// cancelled, as at its Timeout.
+// cancelled, as at its Timeout. The caches' loads are cancelled first, and fn is never repeated.
 // Do returns [ErrOverloaded] of its own only if it has not called fn.
 func (o *Origin) Do(ctx context.Context, fn func(context.Context) error) error {
 	if err := ctx.Err(); err != nil {

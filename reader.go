@@ -12,15 +12,17 @@ import (
 // reads that a loader makes.
 type ReadOptions struct {
 	// SkipLocal reads Redis in place of the local tier, and so sees every write that has reached
-	// it, from any process. While Redis is down each such read needs a load. Without a Store,
+	// it, from any process. That costs a round trip, and one more for a value with tags or a key
+	// that the filter refuses. While Redis is down each such read needs a load. Without a Store,
 	// the local tier has every write, and this changes nothing.
 	SkipLocal bool
 	// MaxAge has a value reloaded if its load began longer ago than this, once for the fleet.
 	// Such a value is no stale copy either. Zero means no limit.
 	MaxAge time.Duration
-	// NoStale gives an error in place of a stale copy or Fallback.
+	// NoStale waits for the reload, and gives its error in place of a stale copy or Fallback.
 	NoStale bool
 	// NoLoad gives [ErrNotCached] in place of a load, and never starts or waits for one.
+	// What it finds in Redis is not kept, so each local miss costs a round trip.
 	NoLoad bool
 }
 
@@ -31,7 +33,8 @@ func (o ReadOptions) check() error {
 	return nil
 }
 
-// A Reader is a cache as it is read with some options. It shares the cache's entries and loads.
+// A Reader is a cache as it is read with some options. It shares the cache's entries and loads,
+// and does not hold up its other readers.
 type Reader[K comparable, V any] struct {
 	c       *Cache[K, V]
 	options ReadOptions

@@ -33,6 +33,9 @@ type StoreConfig struct {
 	// MaxTags is how many distinct invalidated tags are remembered. An entry with tags is
 	// reloaded early once that many have been invalidated since its load. The default is
 	// 100,000, and the lowest among the processes that invalidate tags holds.
+	//
+	// Keep it above the distinct tags invalidated in a second, times the longest TTL and stale
+	// window. The default lasts over eight minutes at 200 a second.
 	MaxTags int
 	// Logger is slog.Default() by default.
 	Logger *slog.Logger

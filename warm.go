@@ -56,6 +56,9 @@ func (c *Cache[K, V]) prepareWarm(r *miss.Read[K, V], now clock.Instant) {
 // WarmHot is Warm for the keys, up to 1,000, that the fleet last found hot. Call it
 // at start-up. If Redis cannot be asked, it says so and warms nothing; without a
 // Store it warms this process's own hot keys.
+//
+// Each process posts its [Cache.HotKeys] to Redis every ten seconds and at Close, and WarmHot
+// takes the sum of the last 16 posts.
 func (c *Cache[K, V]) WarmHot(ctx context.Context) error {
 	if c.closed() {
 		return ErrClosed
