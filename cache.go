@@ -175,8 +175,12 @@ func (c *Cache[K, V]) wireMisses() {
 func (c *Cache[K, V]) Name() string { return c.cfg.Name }
 
 // WaitSynced waits until the cache is linked to Redis and its filter is in use. It
-// returns at once if Redis refuses the user, and otherwise says what it was waiting
-// for when ctx ends.
+// says what it was waiting for when ctx ends.
+//
+// A Store tries each shard before it uses it, at the start and after each outage, in one round
+// trip. If it finds a wrong password, a missing right or command, a limit on scripts or the wrong
+// kind of URL, WaitSynced and [Store.Flush] return the cause and its remedy at once, and the log
+// names them once. The shard is then tried again twice a second.
 //
 // A cache works without this call. Do not make it a readiness probe: an outage of
 // Redis would then take down a service that could have carried on.

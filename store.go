@@ -76,7 +76,8 @@ const flushOnClose = time.Second
 //
 // Without tls_server_name, a certificate must be for the host that was dialled. If
 // a Cluster or a sentinel gives a server's IP address, a host name of the URL will
-// do as well. Other parameters are those of go-redis.
+// do as well; on a Cluster, tls_verify_node_host=true forbids that. Other parameters
+// are those of go-redis. Percent-encode special characters in a password.
 func OpenStore(url string, cfg StoreConfig) (*Store, error) {
 	client, err := redisurl.Client(url)
 	if err != nil {
@@ -94,7 +95,8 @@ func OpenStore(url string, cfg StoreConfig) (*Store, error) {
 // NewStore returns a Store over a *redis.Client or a *redis.ClusterClient, either of
 // which may be a failover client. The client stays the caller's, to close after the
 // Store. NewStore does not fail because Redis is down. It refuses a client that
-// reads from replicas or has a client-side cache.
+// reads from replicas or has a client-side cache. Do not pass it a failover client with
+// ReplicaOnly either: it cannot see that option, and Redis will stay unavailable.
 //
 // Choose a database with the client's DB option. The Store cannot see one that an
 // OnConnect or a NewClient of your own selects, and would listen for the writes of another.
