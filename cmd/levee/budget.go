@@ -13,6 +13,21 @@ func budgetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "budget ORIGIN [--set N --for DURATION | --reset]",
 		Short: "Show who has a fleet's permits, or override its budget for a time",
+		Long: `Show who has a fleet's permits, or override its budget for a time.
+
+ORIGIN is OriginConfig.Name, or an origin of levee serve. "budget" is the one in force, and
+"configured" the lowest FleetMaxLoads of any process. Each row is as its process last reported,
+which it does at least once a second:
+
+  PROCESS  an id chosen at random when it starts. (scan) marks a filter's scan, (leaving) a
+           closed Origin whose loads still run, and (older levee) a process of format 1
+  PERMITS  the loads that it may run now
+  DEMAND   its loads that run or wait, up to its MaxLoads
+  IN USE   its running loads, or with LimitPool its connections if they are more
+  SEAT     what it may run without Redis; 1/4 is one permit for a quarter of the time
+  SILENT   the time since its report; after 8 s it is presumed dead, and not shown
+
+The latest override wins, and running loads go on to their end.`,
 		Example: `  levee budget shop --redis redis://localhost:6379
   levee budget shop --set 4 --for 30m
   levee budget shop --reset`,

@@ -12,6 +12,13 @@ func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Try all that levee needs of a Redis, and say how to mend what it lacks",
+		Long: `Try all that levee needs of a Redis, and say how to mend what it lacks.
+
+Give it the URL and the prefix that your service will use. On each master it tries the
+connection, every command that levee calls, pub/sub, and whether a value can be stored.
+
+A problem keeps levee from working, and makes the exit code 1. A warning costs only a feature,
+or is advice about the eviction policy or the round trip, and leaves it at 0.`,
 		Example: `  levee check --redis redis://localhost:6379
   levee check --redis redis+cluster://host1:6379,host2:6379 --prefix shop`,
 		Args: func(_ *cobra.Command, args []string) error {

@@ -68,6 +68,23 @@ func inspectCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inspect [CACHE KEY]",
 		Short: "List the caches, or show what Redis holds for a key, and change nothing",
+		Long: `List the caches, or show what Redis holds for a key, and change nothing.
+
+A key has one block for each Version, with +tags after it if the cache has Tags. Times are by
+the clock of Redis, and the TTL is the one after jitter. Local copies are not shown. A key with
+no record, or a damaged one, is not an error. A value's state is one of:
+
+  fresh     within its TTL
+  stale     past its TTL, and within its stale window
+  expired   past both, and not yet removed
+  outdated  the whole cache or one of its tags has been invalidated since, or the log of tags
+            is lost or no longer reaches back to its load
+  damaged   it fails its checksum or lacks a part, so a reader loads the key again
+  unknown   Redis has lost the generation of the cache or of the tags, or the log of tags
+            cannot be read
+
+The lease is a process's right to fill the record. It is held during a load, expired if its
+holder stopped renewing it, and outdated if the whole cache has been invalidated since.`,
 		Example: `  levee inspect --redis redis://localhost:6379
   levee inspect order-total u42
   levee inspect order-total u42 --value --json`,
@@ -127,6 +144,13 @@ func invalidateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "invalidate (CACHE KEY... | CACHE --all | --tag TAG)",
 		Short: "Clear keys, a whole cache or tags in every process of the fleet",
+		Long: `Clear keys, a whole cache or tags in every process of the fleet.
+
+It clears every version, and outdates loads that have begun. Naming a key also adds it to the
+cache's filter, so do that after inserting a row by hand. Put -- before keys that begin with a dash.
+
+Exit code 0 means that Redis has acknowledged every write, not that the keys were cached.
+A write that fails is retried for 5 seconds. Running the command again is safe.`,
 		Example: `  levee invalidate order-total u42 u43 --redis redis://localhost:6379
   levee invalidate order-total --all
   levee invalidate --tag product:7 --tag category:tools`,
