@@ -52,6 +52,7 @@ func (f *Follower) run(ctx context.Context) {
 				claimFrom = clock.Now().Add(holdBack)
 			}
 		case theirs.granted:
+			f.state.noteProblem(inDatabase, theirs.problem) // until this process has seen that it is over
 			if f.state.noteProblem(inFleet, nil); includes(theirs.rules, f.ruleIDs()) {
 				f.state.noteCurrent(theirs.currentAt)
 			}
@@ -80,7 +81,7 @@ func (f *Follower) run(ctx context.Context) {
 //
 // A process replaces one whose rules are fewer, so that a new rule holds from the start of a deploy.
 func (f *Follower) standBy(theirs record) (replaces string) {
-	f.state.noteProblem(inDatabase, nil)
+	defer f.state.noteProblem(inDatabase, nil)
 	switch mine := f.ruleIDs(); {
 	case includes(theirs.rules, mine):
 		f.state.noteCurrent(theirs.currentAt)

@@ -4,7 +4,7 @@
 
 /**
  * What all charts share: the time shown, the time pointed at, and the events to mark.
- * @typedef {Span & {cursor: number | null, events: Trouble[]}} Frame
+ * @typedef {Span & {cursor: number | null, events: Trouble[], namesOrigins: boolean}} Frame
  */
 
 /**
@@ -65,7 +65,7 @@ const eventName = (event) => EVENT_NAMES[event.kind];
  * The frame for what uses one origin, or none that is shown. Other origins' events are left out.
  * @type {(frame: Frame, origin: string) => Frame}
  */
-const frameFor = (frame, origin) => ({ ...frame, events: frame.events.filter((e) => !e.origin || e.origin === origin) });
+const frameFor = (frame, origin) => ({ ...frame, namesOrigins: false, events: frame.events.filter((e) => !e.origin || e.origin === origin) });
 
 /** @type {(frame: Frame, labelled: boolean) => Element} */
 function eventBands(frame, labelled) {
@@ -77,7 +77,7 @@ function eventBands(frame, labelled) {
 
   // Labels must not cover each other, and those of outages are placed first.
   shown.sort((a, b) => Number(outages.includes(b)) - Number(outages.includes(a)));
-  const room = innerWidth < 720 ? 0.3 : 0.13;
+  const room = innerWidth < 720 ? 0.35 : 0.2;
   /** @type {number[]} */
   const taken = [];
 
@@ -92,7 +92,7 @@ function eventBands(frame, labelled) {
       svg("title", {}, `${eventName(e)} at ${clock(e.from)} for ${exactDuration(e.to - e.from)}`),
       svg("rect", { x: pc(x), width: pc(width), height: "100%" }),
       svg("line", { x1: pc(x), x2: pc(x), y2: "100%" }),
-      label && svg("text", { ...place, y: -5 }, e.origin ? `${eventName(e)}: ${e.origin.slice(0, 16)}` : eventName(e)));
+      label && svg("text", { ...place, y: -5 }, e.origin && frame.namesOrigins ? `${eventName(e)}: ${e.origin.slice(0, 16)}` : eventName(e)));
   }));
 }
 

@@ -27,7 +27,7 @@ function originCard(origin, report, frame) {
         { label: "Permits", color: "ink", shape: "limit", value: (s) => s.limit },
       ]),
       chart("Loads waiting for a permit", report.fleet ? "large" : "medium", frame, origin.history, [
-        { label: "Peak queued", color: "filtered", shape: "area", value: (s) => s.queued },
+        { label: report.fleet ? "Queued" : "Peak queued", color: "filtered", shape: "area", value: (s) => s.queued },
         { label: "Shed loads / s", color: "shed", shape: "line", value: (s) => perSecond(s.shed, s) },
       ])));
 }

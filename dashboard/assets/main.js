@@ -62,7 +62,7 @@ function frameOf(report) {
   // A young process fills the charts with what it has.
   const length = Math.min(Number(windowChoice.value), Math.max(SHORTEST_WINDOW_MS, to - report.started));
   const from = to - length;
-  return { from, to, cursor: pointer === null ? null : from + pointer * length, events: report.events };
+  return { from, to, cursor: pointer === null ? null : from + pointer * length, events: report.events, namesOrigins: report.origins.length > 1 };
 }
 
 /** @param {Snapshot} report */
