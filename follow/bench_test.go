@@ -35,23 +35,24 @@ func benchmark(b *testing.B, products int, run func(*testing.B, reader)) {
 	}
 }
 
-// delay times one update, from before its statement is sent until the reader's copy is gone.
-func (r reader) delay() time.Duration {
+// delay times one update until the reader's copy is gone: from before its statement is sent, and from its return.
+func (r reader) delay() (fromSending, fromCommit time.Duration) {
 	old := must(r.prices.Get(r.Context(), 1))
 	eventually(r, "the value is stored", func() bool { return r.prices.Stats().Flights == 0 })
 	time.Sleep(rand.N(50 * time.Millisecond)) // so that commits fall anywhere between two polls
 	cached, began := r.prices.With(levee.ReadOptions{NoLoad: true}), time.Now()
 	r.exec("UPDATE product SET price = price + 1 WHERE id = 1")
+	committed := time.Now()
 	for _, err := cached.Get(r.Context(), 1); err == nil; _, err = cached.Get(r.Context(), 1) {
 		if time.Sleep(100 * time.Microsecond); time.Since(began) > patience {
 			r.Fatal("the copy has stayed")
 		}
 	}
-	took := time.Since(began)
+	fromSending, fromCommit = time.Since(began), time.Since(committed)
 	if got := must(r.prices.Get(r.Context(), 1)); got != old+1 {
 		r.Fatalf("after %d, the price is %d", old, got)
 	}
-	return took
+	return fromSending, fromCommit
 }
 
 func reportDelays(b *testing.B, delays []time.Duration) {
@@ -65,7 +66,8 @@ func BenchmarkLoneCommit(b *testing.B) {
 	benchmark(b, 0, func(b *testing.B, r reader) {
 		var delays []time.Duration
 		for b.Loop() {
-			delays = append(delays, r.delay())
+			delay, _ := r.delay()
+			delays = append(delays, delay)
 		}
 		reportDelays(b, delays)
 	})
@@ -74,7 +76,13 @@ func BenchmarkLoneCommit(b *testing.B) {
 // BenchmarkFastestStream commits single-row updates in loops on the server, which no client could
 // outrun, and which wait for no disk. The rows are too many for a backlog to hide in duplicates.
 func BenchmarkFastestStream(b *testing.B) {
-	const products, loops = 200_000, 2
+	for _, loops := range []int{1, 2} {
+		b.Run(fmt.Sprint("loops=", loops), func(b *testing.B) { benchmarkStream(b, loops) })
+	}
+}
+
+func benchmarkStream(b *testing.B, loops int) {
+	const products = 400_000
 	benchmark(b, products, func(b *testing.B, r reader) {
 		const update = "UPDATE product SET price = price + 1 WHERE id = "
 		switch r.Engine {
@@ -112,7 +120,8 @@ func BenchmarkFastestStream(b *testing.B) {
 				case <-done:
 					streaming = false
 				default:
-					delays = append(delays, r.delay())
+					_, delay := r.delay() // on SQLite the statement itself waits for the loops
+					delays = append(delays, delay)
 				}
 			}
 		}

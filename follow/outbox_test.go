@@ -73,3 +73,23 @@ func testSerializable(s *shop) {
 	_, err := long.Exec("UPDATE product SET price = 3 WHERE id = 3")
 	check(s, errors.Join(err, long.Commit()))
 }
+
+func testWriteLockAndRestore(s *shop) {
+	cfg := s.config()
+	s.setUp(cfg)
+	r := s.reader()
+	r.awaitFresh()
+	s.addProducts(7, 5000) // which is more than one look at the outbox takes
+	s.exec("UPDATE product SET price = 1 WHERE id = 1")
+	writing := must(s.admin.Begin())
+	must(writing.Exec("UPDATE product SET price = 2 WHERE id = 2"))
+	f := s.start(cfg)
+	if s.catchUp(f); f.Stats().Rows != 4994+2 {
+		s.Errorf("while a writer has the lock, %d rows are read", f.Stats().Rows)
+	}
+	check(s, writing.Commit())
+	r.followsByKey(f)
+
+	s.awaitEmptyOutbox()
+	r.follows(f, "DELETE FROM sqlite_sequence", "UPDATE product SET price = 3 WHERE id = 3")
+}

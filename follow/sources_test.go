@@ -36,6 +36,7 @@ var scenarios = []struct {
 	{"serializable", testSerializable, []kind{postgresOutbox}},
 	{"no harm", testNoHarm, []kind{postgresLog}},
 	{"replace", testReplace, []kind{sqliteOutbox}},
+	{"write lock", testWriteLockAndRestore, []kind{sqliteOutbox}},
 	{"rules", testRules, []kind{sqliteOutbox}},
 	{"deploy", testDeployOfRules, []kind{sqliteOutbox}},
 	{"no Store", testWithoutStore, []kind{sqliteOutbox}},

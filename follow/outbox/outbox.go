@@ -26,7 +26,7 @@ import (
 
 // Config sets up a source.
 type Config struct {
-	// DB is a pool on the primary. The active follower runs up to two queries on it at a time, outside
+	// DB is a pool on the primary. The active follower runs up to two queries on it at a time, or three on SQLite, outside
 	// any budget. So it should not be one that [levee.Origin.LimitPool] limits.
 	DB *sql.DB
 	// PollEvery is the time between two looks at an empty outbox. The default is 50 ms.
@@ -57,6 +57,8 @@ type layout struct {
 	server string
 	// deleteWhere is a statement that lacks only its condition.
 	deleteWhere string
+	// ordered is set if ids are in the order of the commits.
+	ordered bool
 	// serializable is set if a statement would be by default, and could so make a writer's transaction fail.
 	serializable bool
 	// emptiable has a query for a row of each table whose TRUNCATE no trigger sees.

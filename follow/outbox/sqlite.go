@@ -11,7 +11,7 @@ import (
 	"github.com/levee/levee/internal/feed"
 )
 
-// Without AUTOINCREMENT an id would be used again, and a follower that has stalled could delete a row that it has not read.
+// Without AUTOINCREMENT an id would be used again, and a follower would pass over a row that it has not read.
 const sqliteOutbox = `CREATE TABLE IF NOT EXISTS %s (
   id INTEGER PRIMARY KEY AUTOINCREMENT,
   table_name TEXT NOT NULL,
@@ -20,7 +20,7 @@ const sqliteOutbox = `CREATE TABLE IF NOT EXISTS %s (
 )`
 
 func describeSQLite(ctx context.Context, c *conn, d *feed.Description) (layout, error) {
-	l := layout{table: c.tableName(), server: "sqlite", deleteWhere: "DELETE FROM " + c.tableName() + " WHERE"}
+	l := layout{table: c.tableName(), server: "sqlite", ordered: true, deleteWhere: "DELETE FROM " + c.tableName() + " WHERE"}
 	tables, err := catalog.SQLite(ctx, c.DB, c.wants, d)
 	if err != nil {
 		return l, err

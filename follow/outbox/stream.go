@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,13 +26,14 @@ const (
 
 // A stream reads the outbox, and deletes exactly the rows that it has read. Ids are given out
 // before their transactions commit, so a row can appear below one that has been seen, and
-// neither a cursor nor a range would do.
+// neither a cursor nor a range would do. purge.go has the exception.
 type stream struct {
 	Config
 	*layout
 	wants []feed.Want
 	// Each look at the outbox has a number. drained is the last that found all there was.
 	looks, drained atomic.Uint64
+	invalidated    atomic.Int64 // the last id that may be purged
 	hadRows        map[int]bool // of each table that is watched for TRUNCATE, once it has been looked at
 }
 
@@ -40,6 +42,14 @@ func newStream(c *conn, l *layout) *stream {
 }
 
 func (s *stream) Read(ctx context.Context, sink feed.Sink) error {
+	if s.ordered {
+		var purging sync.WaitGroup
+		defer purging.Wait()
+		purgeCtx, stop := context.WithCancel(ctx)
+		defer stop()
+		purging.Go(func() { s.purge(purgeCtx, sink.Ignored) })
+	}
+
 	// While Redis lacks some invalidations, their rows must stay. The stream then goes on above
 	// them, so that one dead shard does not hold up every key, and comes back for them later.
 	var above int64
@@ -47,7 +57,7 @@ func (s *stream) Read(ctx context.Context, sink feed.Sink) error {
 	for {
 		look := s.looks.Add(1)
 		if time.Since(watchedAt) >= time.Second {
-			if err := s.watchForTruncate(ctx, sink); err != nil {
+			if err := s.watch(ctx, sink, above); err != nil {
 				return err
 			}
 			watchedAt = time.Now()
@@ -57,11 +67,11 @@ func (s *stream) Read(ctx context.Context, sink feed.Sink) error {
 			return err
 		}
 		sink.Commit(s.server)
-		if len(ids) < rowsAtOnce && above == 0 {
+		if len(ids) < rowsAtOnce && (above == 0 || s.ordered) {
 			s.drained.Store(look)
 		}
 
-		if len(ids) > 0 || above != 0 {
+		if len(ids) > 0 || above != s.invalidated.Load() {
 			if above, err = s.finish(ctx, sink, ids, above); err != nil {
 				return err
 			}
@@ -79,12 +89,16 @@ func (s *stream) Read(ctx context.Context, sink feed.Sink) error {
 
 // finish deletes the rows once they have been invalidated, and returns where the next look begins.
 func (s *stream) finish(ctx context.Context, sink feed.Sink, ids []int64, above int64) (int64, error) {
+	last := slices.Max(append(ids, above))
 	safe, err := sink.Settle(ctx)
 	switch {
 	case err != nil:
 		return 0, err
 	case !safe:
-		return slices.Max(append(ids, above)), nil
+		return last, nil
+	case s.ordered:
+		s.invalidated.Store(last)
+		return last, nil
 	case len(ids) == 0:
 		return 0, nil
 	}
@@ -130,10 +144,13 @@ func (s *stream) readRows(ctx context.Context, sink feed.Sink, above int64) (ids
 	return ids, err
 }
 
-// watchForTruncate invalidates all that depends on a table that has become empty.
-func (s *stream) watchForTruncate(ctx context.Context, sink feed.Sink) error {
+// watch looks for what adds no row to the outbox: a restore, and a TRUNCATE that leaves a table empty.
+func (s *stream) watch(ctx context.Context, sink feed.Sink, above int64) error {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
+	if s.ordered {
+		return s.checkCursor(ctx, above)
+	}
 	for table, query := range s.emptiable {
 		hasRows := false
 		if err := catalog.Each(ctx, s.DB, query, nil, func() { hasRows = true }, new(int)); err != nil {

@@ -65,7 +65,7 @@ type Sink interface {
 	Row(table int, row Row)
 	// Unknown says that any row of the table may have changed, and why that is all that is known.
 	Unknown(table int, why string)
-	// Ignored says that something has been left out which the user should know of.
+	// Ignored says that something has been left out which the user should know of. Any goroutine may call it.
 	Ignored(why string)
 	// Commit ends a transaction. A stream that is opened from the position goes on after it.
 	Commit(position string)

@@ -38,6 +38,7 @@ func (d mysqlDialect) follow(f followConfig) (follow.Source, *sql.DB, error) {
 		return nil, nil, errURL
 	}
 	db := sql.OpenDB(sessionConnector{connector, []string{"SET autocommit = 1"}})
+	db.SetMaxOpenConns(1)
 	return outbox.MySQL(f.outbox(db)), db, nil
 }
 
@@ -48,5 +49,6 @@ func (d postgresDialect) follow(f followConfig) (follow.Source, *sql.DB, error) 
 	config := d.config.Copy()
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec // which keeps nothing on the server, so a pooler may stand between
 	db := stdlib.OpenDB(*config)
+	db.SetMaxOpenConns(1)
 	return outbox.Postgres(f.outbox(db)), db, nil
 }

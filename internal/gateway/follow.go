@@ -54,7 +54,6 @@ func newFollowings(cfg *config) (all []*following) {
 			continue
 		}
 		if f.pool != nil { // one that stands by keeps no connection
-			f.pool.SetMaxOpenConns(1)
 			f.pool.SetConnMaxIdleTime(2 * time.Second)
 		}
 		readers, _ := newDialect(o.url, cfg.dir) // its error is reported where it is opened
