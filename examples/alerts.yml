@@ -1,5 +1,6 @@
 # Prometheus alert rules for levee. The thresholds are a start; docs/metrics.md
 # explains the metrics. Add this file to rule_files in prometheus.yml.
+# After a change, run: promtool test rules alerts_test.yml
 groups:
   - name: levee
     rules:
@@ -12,6 +13,19 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the reads of {{ $labels.cache }} are shed or fail"
           description: Callers get errors. Look at the database, then at the origin's budget and at StaleIfError.
+
+      # A caller whose deadline is shorter than MaxWait gives up before its load is shed, so
+      # an overload can show in no other outcome. The threshold is higher than the one above
+      # because a healthy service also has callers that hang up.
+      - alert: LeveeReadsAbandoned
+        expr: |
+          sum by (job, cache) (rate(levee_cache_reads_total{outcome="abandoned"}[5m]))
+            / sum by (job, cache) (rate(levee_cache_reads_total[5m])) > 0.05
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the reads of {{ $labels.cache }} are abandoned by their callers"
+          description: Callers' deadlines end before an answer comes. Look at the origin's queued loads, then at load times.
 
       - alert: LeveeBreakerOpen
         expr: max by (job, origin) (avg_over_time(levee_origin_breaker_open[2m])) > 0.5

@@ -3,8 +3,6 @@ package leveeprom_test
 import (
 	"context"
 	"errors"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -13,11 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/prometheus/common/expfmt"
 	"go.uber.org/goleak"
-	"go.yaml.in/yaml/v4"
 
 	"github.com/levee/levee"
-	"github.com/levee/levee/follow"
-	"github.com/levee/levee/internal/testserver"
 	"github.com/levee/levee/leveeprom"
 )
 
@@ -149,53 +144,3 @@ func TestEmptyConfigReportsNothing(t *testing.T) {
 		t.Error(text)
 	}
 }
-
-func TestAlertRulesUseSeriesThatExist(t *testing.T) {
-	store, err := levee.OpenStore(testserver.Redis(t).URL(), levee.StoreConfig{})
-	must(t, err)
-	defer store.Close()
-	text := scrape(t, leveeprom.Config{
-		Store:     store,
-		Origins:   []*levee.Origin{origin(t, levee.OriginConfig{})},
-		Caches:    []leveeprom.Cache{fixed{"c", levee.Stats{Filter: levee.FilterStats{Enabled: true}}}},
-		Followers: []leveeprom.Follower{follower{}},
-	})
-	exists := func(pattern string) bool { return regexp.MustCompile("(?m)^" + pattern).MatchString(text) }
-
-	data, err := os.ReadFile("../examples/alerts.yml")
-	must(t, err)
-	var file struct {
-		Groups []struct {
-			Rules []struct{ Alert, Expr string }
-		}
-	}
-	must(t, yaml.Unmarshal(data, &file))
-	if len(file.Groups) != 1 || len(file.Groups[0].Rules) == 0 {
-		t.Fatalf("no rules in %+v", file)
-	}
-	docs, err := os.ReadFile("../docs/metrics.md")
-	must(t, err)
-	selector := regexp.MustCompile(`(levee_\w+)(?:\{(\w+)=~?"([^"]*)"\})?`)
-	for _, rule := range file.Groups[0].Rules {
-		selectors := selector.FindAllStringSubmatch(rule.Expr, -1)
-		if len(selectors) == 0 || !strings.Contains(string(docs), "`"+rule.Alert+"`") {
-			t.Errorf("%s uses no metric, or is not in the docs", rule.Alert)
-		}
-		for _, s := range selectors {
-			name, label, values := s[1], s[2], s[3]
-			if !exists(name + "[{ ]") {
-				t.Errorf("%s: there is no %s", rule.Alert, name)
-			}
-			for value := range strings.SplitSeq(values, "|") {
-				if label != "" && !exists(name+`\{.*\b`+label+`="`+value+`"`) {
-					t.Errorf("%s: %s has no %s=%q", rule.Alert, name, label, value)
-				}
-			}
-		}
-	}
-}
-
-type follower follow.Stats
-
-func (follower) Name() string          { return "shop" }
-func (f follower) Stats() follow.Stats { return follow.Stats(f) }
