@@ -215,6 +215,25 @@ func TestPenetration(t *testing.T) {
 	got.expect(t, "levee", "one scan for the fleet", func(row drill.Row) bool { return *row.StartupLoads == 1 })
 }
 
+// lateMessages returns the URL of a Redis whose messages all come late, though not so late
+// that a link counts as broken.
+func lateMessages(t *testing.T) string {
+	t.Helper()
+	proxy := testserver.Proxy(t, testserver.Redis(t).Addr())
+	proxy.DelaySubscriptions(500 * time.Millisecond)
+	return proxy.URL()
+}
+
+func TestLateMessageIsNoHiddenRow(t *testing.T) {
+	t.Parallel()
+	opts := small("penetration", "not-found")
+	opts.Procs, opts.Absent, opts.Rate, opts.RedisURL = 2, 3, 1, lateMessages(t)
+	const realReads, inserts = 2, 20
+	run(t, opts).expect(t, "not-found", "each new user found by both processes", func(row drill.Row) bool {
+		return row.Requests == opts.Absent+realReads+inserts*(1+opts.Procs) && row.Errors == 0 && *row.HiddenRows == 0
+	})
+}
+
 func TestPenetrationOnPostgresLeavesNoTable(t *testing.T) {
 	t.Parallel()
 	opts := small("penetration", "filter")

@@ -34,6 +34,9 @@ type scenario struct {
 	// followed gives the scenario a table to itself, as a follower may put triggers on it.
 	followed bool
 
+	// checksWrites gives the workers markers, so that they can wait to hear of a write before they check it.
+	checksWrites bool
+
 	// hold is how long a load keeps its connection after the query, as a slow query would.
 	hold time.Duration
 

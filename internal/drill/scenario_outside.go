@@ -26,17 +26,18 @@ var outsideWrites = scenario{
 		return fmt.Sprintf("Plain SQL changes %d cached users and adds %d, and a writer is killed between its commit and its Invalidate. "+
 			"Each process then reads them all %d times.", outsideUpdates, outsideInserts, outsideRounds)
 	},
-	fault:      func(Shape) Fault { return Fault{"Outside writes", 0, outsideWriting} },
-	strategies: []strategy{unfollowed, followed},
-	ttl:        time.Minute, // so that expiry repairs nothing
-	figures:    []figure{hiddenRows},
-	indexed:    true,
-	pooled:     true,
-	followed:   true,
-	prepare:    []step{addEmptyOrders, readChangedUsers},
-	direct:     writeOutside,
-	play:       playOutside,
-	audit:      changedUsers,
+	fault:        func(Shape) Fault { return Fault{"Outside writes", 0, outsideWriting} },
+	strategies:   []strategy{unfollowed, followed},
+	ttl:          time.Minute, // so that expiry repairs nothing
+	figures:      []figure{hiddenRows},
+	indexed:      true,
+	pooled:       true,
+	followed:     true,
+	checksWrites: true,
+	prepare:      []step{addEmptyOrders, readChangedUsers},
+	direct:       writeOutside,
+	play:         playOutside,
+	audit:        changedUsers,
 }
 
 // changedUsers ends with the user of the writer that is killed.
@@ -106,12 +107,15 @@ func commit(ctx context.Context, b brief, n int) error {
 	return asAdmin(ctx, b.AdminTable, func(admin *orders.Client) error { return admin.Reprice(ctx, n, outsidePrice) })
 }
 
-// playOutside reads only once a follower says that it has caught up, so that a busy machine
-// does not pass for a missed change.
+// playOutside reads only once a follower says that it has caught up and its invalidations have
+// been heard, so that a busy machine does not pass for a missed change.
 func playOutside(ctx context.Context, w *worker, _ time.Time) {
 	err := retry(ctx, func() error { return w.redis.Get(ctx, w.writtenKey()).Err() })
 	if err == nil {
 		err = w.catchUp(ctx)
+	}
+	if err == nil {
+		err = w.markers.awaitHeard(ctx)
 	}
 	if err != nil {
 		w.recorder.request(time.Now(), request{}, fmt.Errorf("no word of the writes: %w", err))

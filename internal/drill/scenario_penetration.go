@@ -15,9 +15,6 @@ const (
 	repeatedUsers     = 50
 	newUsers          = 20
 	newUserPrice      = orders.Cents(100)
-
-	// hearingTime is how long other processes get to hear of an insert.
-	hearingTime = 100 * time.Millisecond
 )
 
 // Well-formed codes of users who are not in the table, in ranges that do not meet.
@@ -33,14 +30,15 @@ var penetration = scenario{
 		return fmt.Sprintf("Absent users are read %s within %v, among %s a second and %d new users, on an indexed table of %s.",
 			counted(s.Absent, "time"), penetrationLength, counted(s.Rate, "real read"), newUsers, counted(t.Rows, "order"))
 	},
-	fault:      func(Shape) Fault { return Fault{"Absent reads", 0, penetrationLength} },
-	strategies: []strategy{unprotected, notFoundOnly, keyRuleOnly, filterOnly, guarded},
-	ttl:        time.Minute, // so that expiry neither adds loads nor uncovers a hidden row
-	figures:    []figure{hiddenRows, startupCost},
-	indexed:    true,
-	pooled:     true,
-	prepare:    []step{fill(penetrationKeys), warm(penetrationKeys), askForNewUsers},
-	play:       playPenetration,
+	fault:        func(Shape) Fault { return Fault{"Absent reads", 0, penetrationLength} },
+	strategies:   []strategy{unprotected, notFoundOnly, keyRuleOnly, filterOnly, guarded},
+	ttl:          time.Minute, // so that expiry neither adds loads nor uncovers a hidden row
+	figures:      []figure{hiddenRows, startupCost},
+	indexed:      true,
+	pooled:       true,
+	checksWrites: true,
+	prepare:      []step{fill(penetrationKeys), warm(penetrationKeys), askForNewUsers},
+	play:         playPenetration,
 }
 
 // askForNewUsers leaves a not-found for each insert to overcome, where a strategy keeps them.
@@ -86,7 +84,7 @@ func absentUser(n int) string {
 }
 
 // doneKey is where the writer tells the other workers that the nth insert has
-// returned. By the clock alone, they would take a late insert for a hidden row.
+// reached Redis. By the clock alone, they would take a late insert for a hidden row.
 func (w *worker) doneKey(n int) string { return fmt.Sprintf("%s-inserted:%d", w.Prefix, n) }
 
 // insertNewUser reads the user at once, since a writer must see its own write.
@@ -97,14 +95,16 @@ func (w *worker) insertNewUser(ctx context.Context, due time.Time, n int) {
 	defer telling.Wait()
 	telling.Go(func() {
 		// If this fails, so do the others' checks, and the row shows that.
-		_ = retry(ctx, func() error { return w.redis.Set(ctx, w.doneKey(n), done, time.Minute).Err() })
+		if w.markers.awaitSent(ctx) == nil {
+			_ = retry(ctx, func() error { return w.redis.Set(ctx, w.doneKey(n), done, time.Minute).Err() })
+		}
 	})
 	if done {
 		w.readExpecting(ctx, time.Now(), user, newUserPrice)
 	}
 }
 
-// checkNewUser reads the user shortly after another worker has inserted it.
+// checkNewUser reads the user as soon as this worker has heard of another's insert.
 func (w *worker) checkNewUser(ctx context.Context, due time.Time, n int) {
 	user := orders.User(firstNewUser + n)
 	var done bool
@@ -112,9 +112,12 @@ func (w *worker) checkNewUser(ctx context.Context, due time.Time, n int) {
 		done, err = w.redis.Get(ctx, w.doneKey(n)).Bool()
 		return err
 	})
+	if err == nil && done {
+		err = w.markers.awaitHeard(ctx)
+	}
 	if err != nil {
 		w.recorder.request(due, request{Key: user}, fmt.Errorf("no word of an insert: %w", err))
-	} else if done && sleep(ctx, hearingTime) {
+	} else if done {
 		w.readExpecting(ctx, time.Now(), user, newUserPrice)
 	}
 }

@@ -23,11 +23,12 @@ var race = scenario{
 		return fmt.Sprintf("%d loads each stall for %v after their query, while a writer adds an order and invalidates the key.",
 			len(raceUsers(s)), raceStall)
 	},
-	fault:      func(Shape) Fault { return Fault{"Racing writes", raceWriteAfter, raceRounds * racePeriod} },
-	strategies: []strategy{unprotected, recommended},
-	ttl:        time.Minute, // so that expiry repairs nothing before the audit
-	play:       playRace,
-	audit:      raceUsers,
+	fault:        func(Shape) Fault { return Fault{"Racing writes", raceWriteAfter, raceRounds * racePeriod} },
+	strategies:   []strategy{unprotected, recommended},
+	ttl:          time.Minute, // so that expiry repairs nothing before the audit
+	checksWrites: true,
+	play:         playRace,
+	audit:        raceUsers,
 }
 
 // raceLanes is how many loads overlap. It stays within the budget, because this
@@ -41,7 +42,6 @@ func playRace(ctx context.Context, w *worker, start time.Time) {
 	defer w.stall.Store(0)
 
 	var running sync.WaitGroup
-	defer running.Wait()
 	for n, user := range raceUsers(w.Shape) {
 		due := start.Add(time.Duration(n) * racePeriod / time.Duration(raceLanes(w.Shape)))
 		before := w.truth[user]
@@ -52,5 +52,9 @@ func playRace(ctx context.Context, w *worker, start time.Time) {
 		if w.owns(n + 1) {
 			running.Go(at(ctx, due.Add(raceWriteAfter), func() { w.write(ctx, due.Add(raceWriteAfter), n, user, racePrice) }))
 		}
+	}
+	running.Wait()
+	if err := w.markers.awaitSent(ctx); err != nil {
+		w.recorder.request(time.Now(), request{}, err)
 	}
 }

@@ -24,9 +24,13 @@ const warmUpLimit = 8 * time.Second
 
 var quiet = slog.New(slog.DiscardHandler)
 
+func (w *worker) newStore() (*levee.Store, error) {
+	return levee.NewStore(w.redis, levee.StoreConfig{Prefix: w.Prefix, Timeout: redisTimeout, Logger: quiet})
+}
+
 func leveeWith(settings ...setting) func(context.Context, *worker) (cache, error) {
 	return func(ctx context.Context, w *worker) (cache, error) {
-		store, err := levee.NewStore(w.redis, levee.StoreConfig{Prefix: w.Prefix, Timeout: redisTimeout, Logger: quiet})
+		store, err := w.newStore()
 		if err != nil {
 			return nil, err
 		}
@@ -39,6 +43,11 @@ func leveeWith(settings ...setting) func(context.Context, *worker) (cache, error
 		c, err := levee.New(cfg)
 		if err != nil {
 			return nil, err
+		}
+		if w.scenario.checksWrites {
+			if w.markers, err = openMarkers(ctx, w, store); err != nil {
+				return nil, err
+			}
 		}
 		return leveeCache{c}, c.WaitSynced(ctx)
 	}

@@ -36,6 +36,7 @@ type worker struct {
 	writer   *orders.Client
 	cache    cache
 	follower *follow.Follower // nil unless the strategy follows
+	markers  *markers         // nil unless the scenario checks writes and the strategy has a local tier
 
 	stall    atomic.Int64 // how long a load sleeps after its query, as a time.Duration
 	recorder recorder
@@ -171,6 +172,9 @@ func (w *worker) insist(ctx context.Context, user string) (got answer, err error
 
 // audit returns what this process now serves for the scenario's keys.
 func (w *worker) audit(ctx context.Context) (map[string]orders.Cents, error) {
+	if err := w.markers.awaitHeard(ctx); err != nil {
+		return nil, err
+	}
 	served := map[string]orders.Cents{}
 	for _, user := range w.scenario.audit(w.Shape) {
 		got, err := w.insist(ctx, user)
