@@ -300,7 +300,8 @@ func TestOutsideWrites(t *testing.T) {
 			})
 			if !opts.Real {
 				got.expect(t, "unfollowed", "every change missed", func(row drill.Row) bool {
-					return row.Requests == reads && row.StaleReads == 2*5*21 && *row.StaleKeys == 21 && *row.HiddenRows > 10
+					return row.Requests == reads && row.StaleReads == 2*5*21 && *row.OutdatedReads == row.StaleReads &&
+						*row.StaleKeys == 21 && *row.HiddenRows > 10
 				})
 			}
 		})

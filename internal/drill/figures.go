@@ -40,6 +40,17 @@ func hiddenRows(row *Row, rec recording) {
 	row.HiddenRows = new(len(hidden))
 }
 
+// outdatedReads counts the answers that were from before a change.
+func outdatedReads(row *Row, rec recording) {
+	count := 0
+	for _, r := range rec.Requests {
+		if r.Outdated {
+			count++
+		}
+	}
+	row.OutdatedReads = &count
+}
+
 // startupCost shows the database work that a strategy does ahead of play, which
 // would otherwise look free.
 func startupCost(row *Row, rec recording) {

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 )
@@ -80,38 +79,6 @@ func (r *Report) Close(complete bool) error {
 	encoder := json.NewEncoder(r.Out)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(append([]any{}, r.rows...)) // never null
-}
-
-// A Cell is one figure of a row, as tables show it.
-type Cell struct{ Heading, Text string }
-
-// Cells are the row's figures. All rows of a scenario have the same headings.
-func (row Row) Cells() (cells []Cell) {
-	count := func(heading string, n *int) {
-		if n != nil {
-			cells = append(cells, Cell{heading, strconv.Itoa(*n)})
-		}
-	}
-	millis := func(heading string, ms *float64) {
-		if ms != nil {
-			cells = append(cells, Cell{heading, fmt.Sprintf("%.1f", *ms)})
-		}
-	}
-	count("requests", &row.Requests)
-	count("errors", &row.Errors)
-	count("stale reads", &row.StaleReads)
-	count("loads", &row.OriginLoads)
-	count("peak loads", &row.PeakLoads)
-	millis("p50 ms", &row.P50)
-	millis("p99 ms", &row.P99)
-	count("stale keys", row.StaleKeys)
-	count("waited", row.Waited)
-	count("hidden rows", row.HiddenRows)
-	count("start-up loads", row.StartupLoads)
-	millis("start-up ms", row.StartupTime)
-	count("lone peak", row.LonePeakLoads)
-	count("lone % of budget", row.LoneBudgetUsed)
-	return cells
 }
 
 func printTable(out io.Writer, result Result) {

@@ -33,8 +33,14 @@ type Row struct {
 	Fault     string  `json:"fault,omitempty"`
 	RoundTrip float64 `json:"round_trip_ms,omitempty"`
 
+	// TopError is the commonest error, in the words of its source.
 	TopError      string `json:"top_error,omitempty"`
 	TopErrorCount int    `json:"top_error_count,omitempty"`
+
+	About string `json:"-"` // what the strategy is, in a line
+	// OutdatedReads are those of StaleReads that gave a total from before a change. It is nil
+	// unless the scenario looks for them.
+	OutdatedReads *int `json:"-"`
 }
 
 func summarize(s samples) Row {
@@ -101,8 +107,8 @@ func peak(spans []span) int {
 	return most
 }
 
-// countStale counts the keys for which any process serves another total than the database has.
-func countStale(served []map[string]orders.Cents, truth map[string]orders.Cents) int {
+// findStale returns the keys for which any process serves another total than the database has.
+func findStale(served []map[string]orders.Cents, truth map[string]orders.Cents) map[string]bool {
 	stale := map[string]bool{}
 	for _, totals := range served {
 		for user, total := range totals {
@@ -111,5 +117,5 @@ func countStale(served []map[string]orders.Cents, truth map[string]orders.Cents)
 			}
 		}
 	}
-	return len(stale)
+	return stale
 }

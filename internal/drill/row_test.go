@@ -46,7 +46,7 @@ func TestSummaryOfSamples(t *testing.T) {
 func TestKeyIsStaleIfAnyProcessServesItWrong(t *testing.T) {
 	truth := map[string]orders.Cents{"a": 1, "b": 2, "c": 3}
 	served := []map[string]orders.Cents{{"a": 1, "b": 0, "c": 0}, {"a": 1, "b": 2, "c": 0}}
-	if got := countStale(served, truth); got != 2 {
+	if got := len(findStale(served, truth)); got != 2 {
 		t.Errorf("%d stale keys, want 2", got)
 	}
 }

@@ -10,6 +10,8 @@ import (
 type samples struct {
 	Requests []request
 	Loads    []load
+
+	staleKeys map[string]bool // those that the audit found, which only the director knows
 }
 
 // A load is one call to the database. The filter's scan has no key.
@@ -21,11 +23,12 @@ type load struct {
 // A request runs from when it was due, so its latency includes any delay in sending it.
 type request struct {
 	span
-	Key    string
-	Local  bool   `json:",omitempty"` // answered from the process's own memory
-	Stale  bool   `json:",omitempty"`
-	Hidden bool   `json:",omitempty"` // told that a user who exists does not
-	Error  string `json:",omitempty"`
+	Key      string
+	Local    bool   `json:",omitempty"` // answered from the process's own memory
+	Stale    bool   `json:",omitempty"`
+	Outdated bool   `json:",omitempty"` // stale because the database has changed, and not by its TTL
+	Hidden   bool   `json:",omitempty"` // told that a user who exists does not
+	Error    string `json:",omitempty"`
 }
 
 // A recorder collects a worker's samples between begin and end.
@@ -56,7 +59,7 @@ func (r *recorder) end() samples {
 func (r *recorder) request(due time.Time, sample request, err error) {
 	ended := time.Now()
 	if err != nil {
-		sample.Stale, sample.Error = false, err.Error()
+		sample.Stale, sample.Outdated, sample.Error = false, false, err.Error()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

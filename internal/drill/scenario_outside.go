@@ -29,7 +29,7 @@ var outsideWrites = scenario{
 	fault:        func(Shape) Fault { return Fault{"Outside writes", 0, outsideWriting} },
 	strategies:   []strategy{unfollowed, followed},
 	ttl:          time.Minute, // so that expiry repairs nothing
-	figures:      []figure{hiddenRows},
+	figures:      []figure{hiddenRows, outdatedReads},
 	indexed:      true,
 	pooled:       true,
 	followed:     true,
@@ -144,6 +144,7 @@ func (w *worker) readChanged(ctx context.Context, due time.Time, user string) {
 	defer cancel()
 	before := w.truth[user]
 	got, err := w.cache.get(ctx, user)
-	sample := request{Key: user, Local: got.local, Stale: got.stale || got.total == before, Hidden: saysAbsent(err)}
+	outdated := got.total == before
+	sample := request{Key: user, Local: got.local, Stale: got.stale || outdated, Outdated: outdated, Hidden: saysAbsent(err)}
 	w.recorder.request(due, sample, judge(got.total, err, []orders.Cents{before, before + outsidePrice}))
 }

@@ -12,8 +12,14 @@ import (
 
 // These differ only in the follower.
 var (
-	unfollowed = strategy{name: "unfollowed", open: guarded.open}
-	followed   = strategy{name: "levee", open: leveeWith(followOrders, serveStale, fleetBudget, keyRule, filterUsers), follows: true}
+	unfollowed = strategy{
+		name: "unfollowed", open: guarded.open,
+		about: "levee with a Bloom filter of the users. It hears only of writes that call Invalidate.",
+	}
+	followed = strategy{
+		name: "levee", open: leveeWith(followOrders, serveStale, fleetBudget, keyRule, filterUsers), follows: true,
+		about: "levee with a Bloom filter of the users, and a follower that invalidates what the database changes.",
+	}
 )
 
 // followConfig reads the binlog of a server, and the outbox of the embedded database.

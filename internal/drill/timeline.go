@@ -29,9 +29,17 @@ type Timeline struct {
 // A Step has the figures of a Row for a short time. A request counts in the step in
 // which it ended: by when they were due, all those of a burst would fall into one.
 type Step struct {
-	Requests, Errors, StaleReads int
-	PeakLoads                    int
-	P50, P99                     float64
+	Requests int
+	// No request is in more than one of these three. A spoiled one did not fail, but gave an
+	// outdated total or was for a key that was left stale.
+	Errors, Spoiled, StaleReads int
+
+	PeakLoads int
+	P50, P99  float64
+
+	// These count from the start, as the harm lasts. A stale key counts from its first
+	// request, since only the audit at the end can tell that it is stale.
+	StaleKeys, HiddenRows int
 }
 
 func timelines(trials []samples, start time.Duration) []Timeline {
@@ -79,9 +87,26 @@ func cut(s samples, step time.Duration, n int) []Step {
 		}
 	}
 	steps := make([]Step, n)
+	stale, hidden := map[string]bool{}, map[string]bool{}
 	for i, part := range parts {
 		row := summarize(part)
-		steps[i] = Step{row.Requests, row.Errors, row.StaleReads, row.PeakLoads, row.P50, row.P99}
+		steps[i] = Step{Requests: row.Requests, Errors: row.Errors, PeakLoads: row.PeakLoads, P50: row.P50, P99: row.P99}
+		for _, r := range part.Requests {
+			switch {
+			case r.Error != "":
+			case r.Outdated || s.staleKeys[r.Key]:
+				steps[i].Spoiled++
+			case r.Stale:
+				steps[i].StaleReads++
+			}
+			if s.staleKeys[r.Key] {
+				stale[r.Key] = true
+			}
+			if r.Hidden {
+				hidden[r.Key] = true
+			}
+		}
+		steps[i].StaleKeys, steps[i].HiddenRows = len(stale), len(hidden)
 	}
 	return steps
 }

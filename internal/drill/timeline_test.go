@@ -37,6 +37,40 @@ func TestTimelinesShareTheirStepsAndKeepEverySample(t *testing.T) {
 	}
 }
 
+func TestStaleKeysAndHiddenRowsAddUpOverTheSteps(t *testing.T) {
+	const ms = time.Millisecond
+	got := cut(samples{
+		staleKeys: map[string]bool{"stale": true},
+		Requests: []request{
+			{span: span{0, 0}, Key: "fine"},
+			{span: span{ms, ms}, Key: "stale"},
+			{span: span{ms, ms}, Key: "stale", Error: "refused"},
+			{span: span{ms, ms}, Key: "repaired", Stale: true, Outdated: true},
+			{span: span{2 * ms, 2 * ms}, Key: "new", Hidden: true, Error: "wrong answer"},
+			{span: span{2 * ms, 2 * ms}, Key: "new", Hidden: true, Error: "wrong answer"},
+		},
+	}, ms, 4)
+	want := []Step{
+		{Requests: 1},
+		{Requests: 3, Errors: 1, Spoiled: 2, StaleKeys: 1},
+		{Requests: 2, Errors: 2, StaleKeys: 1, HiddenRows: 1},
+		{StaleKeys: 1, HiddenRows: 1},
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestEveryStrategySaysWhatItIs(t *testing.T) {
+	for _, sc := range scenarios {
+		for _, st := range sc.strategies {
+			if st.about == "" {
+				t.Errorf("%s in %s has no description", st.name, sc.name)
+			}
+		}
+	}
+}
+
 func TestEveryScenarioNamesItsFault(t *testing.T) {
 	for _, sc := range scenarios {
 		if fault := sc.fault(Shape{}); fault.Name == "" || fault.From < sc.pause || fault.To < fault.From {

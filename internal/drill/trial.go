@@ -30,7 +30,7 @@ func (s *stage) try(ctx context.Context, sc *scenario, st strategy) (Row, sample
 		return Row{}, samples{}, err
 	}
 	row := summarize(rec.samples)
-	row.Scenario, row.Strategy = sc.name, st.name
+	row.Scenario, row.Strategy, row.About = sc.name, st.name, st.about
 	if sc.redisDown != nil {
 		row.Fault = outageKind(s.opts.Shape)
 		if s.opts.Slow != nil {
@@ -46,7 +46,8 @@ func (s *stage) try(ctx context.Context, sc *scenario, st strategy) (Row, sample
 			if err != nil {
 				return err
 			}
-			row.StaleKeys = new(countStale(rec.served, truth))
+			rec.staleKeys = findStale(rec.served, truth)
+			row.StaleKeys = new(len(rec.staleKeys))
 		}
 		return admin.Reset(ctx)
 	})

@@ -54,6 +54,13 @@ func logarithmic(least, most float64) scale {
 	return s
 }
 
+func (s scale) kind() string {
+	if s.floor > 0 {
+		return "log"
+	}
+	return ""
+}
+
 func (s scale) y(v float64) float64 {
 	if s.floor == 0 {
 		return 100 - 100*v/s.top

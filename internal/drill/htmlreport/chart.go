@@ -2,6 +2,7 @@ package htmlreport
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/levee/levee/internal/drill"
@@ -12,12 +13,17 @@ const (
 	// would press the limit, and all that keeps to it, flat against the floor.
 	logAbove = 5
 
+	// ownScaleBelow is the share of the tallest chart of requests below which a strategy gets
+	// a scale of its own. One that answers a burst in a single step would flatten all the others.
+	ownScaleBelow = 0.25
+
 	leastLatency = 1 // ms
 )
 
 type chart struct {
 	Title, Figure string
-	Log           bool
+	Scale         string // what is unusual about the vertical axis, if anything
+	Bad           bool   // the figure is of harm done
 	Ticks         []tick
 	Shapes        []shape
 	Limit         string // the place of the limit's line, if the chart has one
@@ -27,19 +33,20 @@ type shape struct{ Class, Path string }
 
 // axes are shared by all strategies of a scenario, so that heights can be compared.
 type axes struct {
-	time                     timeAxis
-	loads, requests, latency scale
-	limit                    float64
+	time                           timeAxis
+	loads, requests, latency, harm scale
+	limit                          float64
 }
 
 func axesOf(r drill.Result) axes {
-	var loads, requests, latency float64
+	var loads, requests, latency, harm float64
 	for _, line := range r.Timelines {
 		for _, s := range line.Steps {
 			loads = max(loads, float64(s.PeakLoads))
-			requests = max(requests, float64(s.Requests)/line.Step.Seconds())
 			latency = max(latency, s.P99)
+			harm = max(harm, float64(s.StaleKeys+s.HiddenRows))
 		}
+		requests = max(requests, peakRate(line))
 	}
 	line := r.Timelines[0]
 	end := milliseconds(line.Start) + milliseconds(line.Step)*float64(len(line.Steps))
@@ -48,6 +55,7 @@ func axesOf(r drill.Result) axes {
 		limit:    float64(r.Budget),
 		loads:    linear(max(loads, float64(r.Budget))),
 		requests: linear(requests),
+		harm:     linear(harm),
 		latency:  logarithmic(leastLatency, latency),
 	}
 	if loads > logAbove*a.limit {
@@ -56,11 +64,48 @@ func axesOf(r drill.Result) axes {
 	return a
 }
 
+func peakRate(line drill.Timeline) (peak float64) {
+	for _, s := range line.Steps {
+		peak = max(peak, float64(s.Requests)/line.Step.Seconds())
+	}
+	return peak
+}
+
+func (a axes) charts(row drill.Row, line drill.Timeline) []chart {
+	charts := []chart{a.loadChart(row, line), a.requestChart(row, line), a.latencyChart(row, line)}
+	if row.StaleKeys != nil || row.HiddenRows != nil {
+		// It comes first, because the other charts can look healthy while the answers are wrong.
+		charts = slices.Insert(charts, 0, a.harmChart(row, line))
+	}
+	return charts
+}
+
+func (a axes) harmChart(row drill.Row, line drill.Timeline) chart {
+	var titles, figures []string
+	if n := row.StaleKeys; n != nil {
+		titles, figures = append(titles, "stale keys"), append(figures, number(*n)+" stale")
+	}
+	if n := row.HiddenRows; n != nil {
+		titles, figures = append(titles, "hidden rows"), append(figures, number(*n)+" hidden")
+	}
+	title := list(titles)
+	return chart{
+		Title:  strings.ToUpper(title[:1]) + title[1:] + " so far",
+		Figure: strings.Join(figures, ", "),
+		Bad:    orZero(row.StaleKeys)+orZero(row.HiddenRows) > 0,
+		Ticks:  a.harm.ticks(short),
+		Shapes: []shape{
+			{"wrong", a.area(line, a.harm, func(s drill.Step) float64 { return float64(s.StaleKeys + s.HiddenRows) })},
+			{"failed", a.area(line, a.harm, func(s drill.Step) float64 { return float64(s.HiddenRows) })},
+		},
+	}
+}
+
 func (a axes) loadChart(row drill.Row, line drill.Timeline) chart {
 	return chart{
 		Title:  "Loads at once",
 		Figure: "peak " + number(row.PeakLoads),
-		Log:    a.loads.floor > 0,
+		Scale:  a.loads.kind(),
 		Ticks:  a.loads.ticks(short),
 		Limit:  place(a.loads.y(a.limit)),
 		Shapes: []shape{{"loads", a.area(line, a.loads, func(s drill.Step) float64 { return float64(s.PeakLoads) })}},
@@ -70,26 +115,30 @@ func (a axes) loadChart(row drill.Row, line drill.Timeline) chart {
 // requestChart stacks by painting each sum over the greater one. Errors lie on the
 // floor, where a few can still be seen.
 func (a axes) requestChart(row drill.Row, line drill.Timeline) chart {
-	rate := func(n func(drill.Step) int) string {
-		return a.area(line, a.requests, func(s drill.Step) float64 { return float64(n(s)) / line.Step.Seconds() })
+	c, s := chart{Title: "Requests / s", Figure: count(row.Errors, "error"), Bad: row.Errors > 0}, a.requests
+	if own := linear(peakRate(line)); own.top < ownScaleBelow*s.top {
+		c.Scale, s = "own scale", own
 	}
-	return chart{
-		Title:  "Requests / s",
-		Figure: count(row.Errors, "error"),
-		Ticks:  a.requests.ticks(short),
-		Shapes: []shape{
-			{"answered", rate(func(s drill.Step) int { return s.Requests })},
-			{"stale", rate(func(s drill.Step) int { return s.Errors + s.StaleReads })},
-			{"failed", rate(func(s drill.Step) int { return s.Errors })},
-		},
+	c.Ticks = s.ticks(short)
+	for i, e := range slices.Backward(endings) {
+		c.Shapes = append(c.Shapes, shape{e.Class, a.area(line, s, func(step drill.Step) (rate float64) {
+			if e.count(step) == 0 {
+				return 0
+			}
+			for _, below := range endings[:i+1] {
+				rate += float64(below.count(step)) / line.Step.Seconds()
+			}
+			return rate
+		})})
 	}
+	return c
 }
 
 func (a axes) latencyChart(row drill.Row, line drill.Timeline) chart {
 	return chart{
 		Title:  "Latency",
 		Figure: "p99 " + duration(row.P99),
-		Log:    true,
+		Scale:  a.latency.kind(),
 		Ticks:  a.latency.ticks(duration),
 		Shapes: []shape{
 			{"p99", a.area(line, a.latency, func(s drill.Step) float64 { return s.P99 })},

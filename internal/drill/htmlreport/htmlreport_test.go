@@ -4,12 +4,14 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
 
 	"github.com/levee/levee/internal/drill"
+	"github.com/levee/levee/internal/theme"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -66,6 +68,19 @@ func TestOnlySaveTouchesTheFileAndItKeepsLinkAndMode(t *testing.T) {
 	info, err := os.Stat(file)
 	must(t, err)
 	equal(t, "mode", info.Mode().Perm(), 0o600)
+}
+
+func TestPageHasNoColorButTheThemes(t *testing.T) {
+	equal(t, "colors in page.css", regexp.MustCompile(`#[0-9a-fA-F]{3,8}\b|(rgb|hsl)a?\(`).FindString(pageCSS), "")
+	equal(t, "starts with the theme", strings.HasPrefix(string(new(Page).view().CSS), theme.CSS), true)
+}
+
+func TestStaleReadsAreExplainedByWhatMadeThemStale(t *testing.T) {
+	for want, row := range map[string]drill.Row{"past their TTL": {}, "from before the change": {OutdatedReads: new(0)}} {
+		if cell := row.Cells()[2]; cell.Heading != "stale reads" || !strings.Contains(cell.Meaning, want) {
+			t.Errorf("got %+v, want %q", cell, want)
+		}
+	}
 }
 
 func TestFailedSaveLeavesNoDraft(t *testing.T) {

@@ -23,6 +23,9 @@ func sentence(r drill.Result) string {
 
 func outcome(row drill.Row, r drill.Result) string {
 	parts := []string{loadsOf(row, r), answersOf(row)}
+	if n := orZero(row.OutdatedReads); n > 0 {
+		parts = append(parts, count(n, "read")+" got an outdated total as if it were fresh")
+	}
 	if n := row.StaleKeys; n != nil {
 		parts = append(parts, were(*n, "key")+" left stale")
 	}
@@ -58,8 +61,8 @@ func answersOf(row drill.Row) string {
 	if row.Errors > 0 {
 		text = fmt.Sprintf("%s of %s failed", number(row.Errors), count(row.Requests, "request"))
 	}
-	if row.StaleReads > 0 {
-		text += fmt.Sprintf(" (%s got a stale copy)", number(row.StaleReads))
+	if n := row.StaleReads - orZero(row.OutdatedReads); n > 0 {
+		text += fmt.Sprintf(" (%s got a stale copy)", number(n))
 	}
 	return text
 }
@@ -81,9 +84,18 @@ func others(rows []drill.Row) string {
 type verdict struct{ Class, Text string }
 
 func verdictOn(row drill.Row, r drill.Result) verdict {
+	var wrong []string
+	if n := orZero(row.StaleKeys); n > 0 {
+		wrong = append(wrong, count(n, "stale key"))
+	}
+	if n := orZero(row.HiddenRows); n > 0 {
+		wrong = append(wrong, count(n, "hidden row"))
+	}
 	switch {
-	case orZero(row.StaleKeys) > 0:
-		return verdict{"bad", count(*row.StaleKeys, "stale key")}
+	case len(wrong) > 0:
+		return verdict{"bad", strings.Join(wrong, ", ")}
+	case orZero(row.OutdatedReads) > 0:
+		return verdict{"bad", count(*row.OutdatedReads, "outdated read")}
 	case row.Errors > 0:
 		return verdict{"bad", share(row.Errors, row.Requests) + " failed"}
 	case row.PeakLoads > r.Budget:

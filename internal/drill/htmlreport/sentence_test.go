@@ -29,12 +29,25 @@ func TestSentenceAndVerdictFollowTheFigures(t *testing.T) {
 		},
 		{
 			rows:     []drill.Row{{Strategy: "a", Requests: 900, Errors: 2, HiddenRows: new(2), StartupLoads: new(4)}},
-			firstRow: "under 1% failed",
+			firstRow: "2 hidden rows",
 			want:     "“a” made 4 loads at start-up, then 0 under traffic, 2 of 900 requests failed and 2 rows were hidden.",
 		},
 		{
 			rows: []drill.Row{{Strategy: "a", OriginLoads: 9, PeakLoads: 7, Waited: new(8)}}, ownDatabase: true, firstRow: "over the budget",
 			want: "“a” made 9 loads (7 at once, over the budget of 5), no request failed and up to 8 reads waited for a load.",
+		},
+		{
+			rows: []drill.Row{{Strategy: "a", Requests: 900, Errors: 2}}, firstRow: "under 1% failed",
+			want: "“a” made 0 loads and 2 of 900 requests failed.",
+		},
+		{
+			rows:     []drill.Row{{Strategy: "a", StaleReads: 9, OutdatedReads: new(9), StaleKeys: new(3), HiddenRows: new(1)}},
+			firstRow: "3 stale keys, 1 hidden row",
+			want:     "“a” made 0 loads, no request failed, 9 reads got an outdated total as if it were fresh, 3 keys were left stale and 1 row was hidden.",
+		},
+		{
+			rows: []drill.Row{{Strategy: "a", StaleReads: 3, OutdatedReads: new(1)}}, firstRow: "1 outdated read",
+			want: "“a” made 0 loads, no request failed (2 got a stale copy) and 1 read got an outdated total as if it were fresh.",
 		},
 		{
 			rows: []drill.Row{{Strategy: "a", LonePeakLoads: new(4)}}, firstRow: "no errors",

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/levee/levee/internal/drill"
+	"github.com/levee/levee/internal/theme"
 )
 
 // A view is all that page.html shows.
@@ -24,6 +25,7 @@ type section struct {
 	Limit, Step           string
 	Fault                 mark
 	Times                 []tick
+	Legend                []ending
 	Columns               int
 	Panels                []panel
 }
@@ -33,6 +35,8 @@ type panel struct {
 	drill.Row
 	Cells       []drill.Cell
 	Verdict     verdict
+	Bar         []part
+	BarFigure   string
 	Charts      []chart
 	ErrorShare  string
 	TopKey      string
@@ -40,7 +44,7 @@ type panel struct {
 }
 
 func (p *Page) view() view {
-	v := view{CSS: template.CSS(pageCSS), Started: p.started.Format("2 January 2006, 15:04 MST")}
+	v := view{CSS: template.CSS(theme.CSS + pageCSS), Started: p.started.Format("2 January 2006, 15:04 MST")}
 	for _, note := range p.notes {
 		// The notes on the servers are a word, a colon and a text. The others are sentences.
 		if name, text, ok := strings.Cut(note, ":"); ok && !strings.Contains(name, " ") {
@@ -65,6 +69,7 @@ func sectionOf(r drill.Result) section {
 		Step:     duration(milliseconds(r.Timelines[0].Step)),
 		Fault:    axes.time.mark(r.Fault),
 		Times:    axes.time.ticks(),
+		Legend:   legendOf(r),
 		Columns:  columns(len(r.Rows)),
 	}
 	for i, row := range r.Rows {
@@ -73,7 +78,9 @@ func sectionOf(r drill.Result) section {
 			Row:        row,
 			Cells:      row.Cells(),
 			Verdict:    verdictOn(row, r),
-			Charts:     []chart{axes.loadChart(row, line), axes.requestChart(row, line), axes.latencyChart(row, line)},
+			Bar:        barOf(row, line),
+			BarFigure:  barFigure(row, line),
+			Charts:     axes.charts(row, line),
 			ErrorShare: number(row.TopErrorCount) + " of " + count(row.Errors, "error"),
 		}
 		for i := range p.Cells {
