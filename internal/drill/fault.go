@@ -90,6 +90,8 @@ func (f proxyFault) end(ctx context.Context) error {
 
 // A slowFault holds back every reply, as a congested network does. No connection
 // is closed and no key is lost, so a client has nothing but the delay to go by.
+// Delays do not add up, so a pipeline pays once. The proxy is in place for the whole
+// trial, so latencies outside the outage include its hop.
 type slowFault struct {
 	*scratch.Proxy
 	roundTrip time.Duration

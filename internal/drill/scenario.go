@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/levee/levee/internal/drill/orders"
@@ -87,6 +88,15 @@ func ScenarioNames() []string {
 		names = append(names, sc.name)
 	}
 	return names
+}
+
+// StrategyList has a line for each scenario, with the names of its strategies.
+func StrategyList() string {
+	var list strings.Builder
+	for _, sc := range scenarios {
+		fmt.Fprintf(&list, "  %-15s %s\n", sc.name, strings.Join(strategyNames([]*scenario{sc}), ", "))
+	}
+	return list.String()
 }
 
 func strategyNames(of []*scenario) []string {

@@ -20,6 +20,7 @@ type setting func(context.Context, *worker, *leveeConfig) error
 // seatsSettle is how long a new fleet takes to hand out its whole budget.
 const seatsSettle = 2 * time.Second
 
+// warmUpLimit bounds WarmHot, which makes one query for each key.
 const warmUpLimit = 8 * time.Second
 
 var quiet = slog.New(slog.DiscardHandler)
