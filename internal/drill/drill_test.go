@@ -193,45 +193,39 @@ func TestWorkerThatDiesIsReportedWithItsLastWords(t *testing.T) {
 	}
 }
 
+const (
+	penetrationInserts  = 20
+	penetrationReads    = 200 // of real users
+	penetrationRepeated = 50
+)
+
+func (r rows) expectRightAnswers(t *testing.T, opts drill.Options, strategy string, leastLoads, mostLoads int) {
+	t.Helper()
+	r.expect(t, strategy, fmt.Sprintf("every answer right, with %d to %d loads", leastLoads, mostLoads), func(row drill.Row) bool {
+		return row.Requests == opts.Absent+penetrationReads+penetrationInserts*(1+opts.Procs) && row.Errors == 0 && *row.HiddenRows == 0 &&
+			row.OriginLoads >= leastLoads && row.OriginLoads <= mostLoads
+	})
+}
+
 func TestPenetration(t *testing.T) {
 	t.Parallel()
-	opts := onRealServers(t, small("penetration"))
+	opts := onRealServers(t, small("penetration", "none", "key-rule", "filter", "levee"))
 	opts.Procs = 2
-	got := run(t, opts)
-	const realReads, inserts, repeated = 200, 20, 50
-	third := opts.Absent / 3
-	for strategy, loads := range map[string]struct{ least, most int }{
-		"none":      {opts.Absent, opts.Absent + realReads + inserts*opts.Procs},
-		"not-found": {2*third + repeated, opts.Absent - 1},
-		"key-rule":  {third + repeated, opts.Absent - 1},
-		"filter":    {inserts, third / 2},
-		"levee":     {inserts, third / 2},
-	} {
-		got.expect(t, strategy, fmt.Sprintf("every answer right, with loads in %v", loads), func(row drill.Row) bool {
-			return row.Requests == opts.Absent+realReads+inserts*(1+opts.Procs) && row.Errors == 0 && *row.HiddenRows == 0 &&
-				row.OriginLoads >= loads.least && row.OriginLoads <= loads.most
-		})
-	}
+	got, third := run(t, opts), opts.Absent/3
+	got.expectRightAnswers(t, opts, "none", opts.Absent, opts.Absent+penetrationReads+penetrationInserts*opts.Procs)
+	got.expectRightAnswers(t, opts, "key-rule", third+penetrationRepeated, opts.Absent-1)
+	got.expectRightAnswers(t, opts, "filter", penetrationInserts, third/2)
+	got.expectRightAnswers(t, opts, "levee", penetrationInserts, third/2)
 	got.expect(t, "levee", "one scan for the fleet", func(row drill.Row) bool { return *row.StartupLoads == 1 })
 }
 
-// lateMessages returns the URL of a Redis whose messages all come late, though not so late
-// that a link counts as broken.
-func lateMessages(t *testing.T) string {
-	t.Helper()
-	proxy := testserver.Proxy(t, testserver.Redis(t).Addr())
-	proxy.DelaySubscriptions(500 * time.Millisecond)
-	return proxy.URL()
-}
-
-func TestLateMessageIsNoHiddenRow(t *testing.T) {
+func TestCachedNotFoundHidesNoRowThoughMessagesAreLate(t *testing.T) {
 	t.Parallel()
+	proxy := testserver.Proxy(t, testserver.Redis(t).Addr())
+	proxy.DelaySubscriptions(300 * time.Millisecond) // well short of the second after which a link counts as broken
 	opts := small("penetration", "not-found")
-	opts.Procs, opts.Absent, opts.Rate, opts.RedisURL = 2, 3, 1, lateMessages(t)
-	const realReads, inserts = 2, 20
-	run(t, opts).expect(t, "not-found", "each new user found by both processes", func(row drill.Row) bool {
-		return row.Requests == opts.Absent+realReads+inserts*(1+opts.Procs) && row.Errors == 0 && *row.HiddenRows == 0
-	})
+	opts.Procs, opts.RedisURL = 2, proxy.URL()
+	run(t, opts).expectRightAnswers(t, opts, "not-found", 2*opts.Absent/3+penetrationRepeated, opts.Absent-1)
 }
 
 func TestPenetrationOnPostgresLeavesNoTable(t *testing.T) {
