@@ -41,6 +41,7 @@ func showsTroubleWhereItIs(b tab) {
 		.map(c => c.querySelector("h2").textContent).join()`), "Originbroken,Poolbroken,Cachebroken cache")
 	equal(b.T, "rows", eval[string](b, `[...document.querySelectorAll(".databases")].map(r => [...r.querySelectorAll(".name")].map(n => n.textContent).join("+")).join()`),
 		"broken+broken,sound+sound,")
+	equal(b.T, "keys that look like others", eval[string](b, `visible("a\u00a0b c e\u0301")`), `a\u{A0}b c e\u{301}`)
 	equal(b.T, "an outage's length", eval[string](b, `exactDuration(146e3)`), "2 min 26 s")
 }
 
@@ -95,6 +96,9 @@ func switchesToTheFleetAndWarnsOfAFullRedis(b tab) {
 	b.do(chromedp.EmulateViewport(320, 900))
 	equal(b.T, "overflow", eval[int](b, `Math.max(...[...document.querySelectorAll("html, .card")].map(e => e.scrollWidth - e.clientWidth))`), 0)
 	b.do(chromedp.EmulateViewport(1280, 900))
+
+	equal(b.T, "a lost process", strings.Contains(eval[string](b, `problemsCard({...current, caches: [], fleet: {...current.fleet,
+		lost: [{program: "shop", host: "web", pid: 7, heard_at: current.now}]}}).textContent`), "shop on web, pid 7, has been silent since"), true)
 
 	redis.Kill()
 	b.sees(".problems", "The fleet is shown as it was at")

@@ -19,6 +19,7 @@ const (
 	originFailing  eventKind = "origin_failing"
 	breakerOpen    eventKind = "breaker_open"
 	followerBehind eventKind = "follower_behind"
+	processLost    eventKind = "process_lost"
 )
 
 // An event is a stretch of time in which something was wrong.

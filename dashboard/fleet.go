@@ -25,6 +25,8 @@ type fleetReport struct {
 	EveryMs int64   `json:"every_ms"`
 	// Problem says why it cannot be heard now.
 	Problem *string `json:"problem"`
+	// Lost is the processes that have fallen silent without closing their Stores.
+	Lost []lostProcess `json:"lost"`
 }
 
 // A fleetView watches every process on one Redis.
@@ -33,6 +35,9 @@ type fleetView struct {
 	census
 	state   fleetReport
 	started instant
+	// The next sample begins at sampledAt, and has waited for so many rounds.
+	sampledAt instant
+	waited    int
 
 	parts   inside.Store
 	now     func() instant
@@ -60,6 +65,9 @@ func (v *fleetView) run(ctx context.Context, unwanted func() bool) {
 	for every, first := firstRound, true; first || ctx.Err() == nil && !unwanted(); first = false {
 		records.refresh(ctx, v.namesToRead())
 		round, err := caller.Call(ctx, every)
+		if first && err == nil && len(round.Processes) == 0 {
+			round, err = caller.Call(ctx, every) // they may all have just answered another dashboard
+		}
 		v.take(round, records.last(), err)
 		if err == nil || first {
 			every = max(sampleEvery, time.Duration(len(round.Processes))*time.Second/maxAnswersPerSecond, time.Duration(round.Bytes)*time.Second/maxBytesPerSecond)
@@ -85,22 +93,36 @@ func (v *fleetView) take(round status.Round, stored stored, err error) {
 		return
 	}
 	v.state.SeenAt, v.state.Problem = now, nil
-	v.count(now, v.started, round, stored)
+	end := max(now-instant(round.Age.Milliseconds()), v.store.history.upTo+1) // a page asks only for later samples
+	if v.rounds == 0 {
+		v.sampledAt = end // the first round shows no growth, so it makes no sample
+	}
+	whole := v.count(now, v.sampledAt, round, stored)
 	v.enlistAll(now)
 	v.poll(now)
-	v.sample(now)
+	v.events.noteSince(v.silentSince, now, event{Kind: processLost}, v.silentSince > 0)
+
+	// A sample without some of the processes would be too low, and the next too high. That
+	// is so after every outage, as they come back to Redis one by one.
+	if !whole && v.waited < goneAfter {
+		v.waited++
+		return
+	}
+	v.settle(end - v.sampledAt)
+	v.sample(end)
+	v.sampledAt, v.waited = end, 0
 }
 
 // enlistAll gives each name that the fleet has a watch, and drops those that it no longer has.
 func (v *fleetView) enlistAll(now instant) {
 	v.origins = keep(v.origins, v.originSums, func(name string, sum *originSum) *originWatch {
 		return &originWatch{
-			identity: identity{name, name}, history: history[originSample]{upTo: v.upTo(now)},
+			identity: identity{name, name}, history: history[originSample]{upTo: v.sampledAt},
 			read: func() status.Origin { return sum.Origin }, growth: sum.takeGrowth, busy: func() float64 { return sum.busy },
 		}
 	})
 	v.caches = keep(v.caches, v.cacheSums, func(name string, sum *cacheSum) *cacheWatch {
-		return &cacheWatch{identity: identity{name, name}, history: history[cacheSample]{upTo: v.upTo(now)}, read: sum.read, growth: sum.takeGrowth}
+		return &cacheWatch{identity: identity{name, name}, history: history[cacheSample]{upTo: v.sampledAt}, read: sum.read, growth: sum.takeGrowth}
 	})
 	for _, w := range v.caches {
 		c, _ := w.read(now)
@@ -114,14 +136,6 @@ func (v *fleetView) enlistAll(now instant) {
 	})
 }
 
-// upTo is where a new history begins. The first round shows no growth, so it makes no sample.
-func (v *fleetView) upTo(now instant) instant {
-	if v.rounds == 1 {
-		return now
-	}
-	return v.store.history.upTo
-}
-
 func (v *fleetView) namesToRead() names {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -130,6 +144,7 @@ func (v *fleetView) namesToRead() names {
 
 func (v *fleetView) addTo(r *report) {
 	r.View, r.Started, r.Fleet, r.Processes = ofFleet, v.started, new(v.state), v.processReports(r.Now)
+	r.Fleet.Lost = v.lostProcesses()
 	for _, p := range r.Processes {
 		r.Store.PendingWrites += p.PendingWrites
 	}

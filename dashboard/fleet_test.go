@@ -107,7 +107,8 @@ func TestTheFleetIsShownWhole(t *testing.T) {
 	release()
 
 	must(t, writer.Close())
-	until(t, d, "a process has gone", func(r report) bool { return len(r.Processes) == 3 })
+	r = until(t, d, "a process has gone", func(r report) bool { return len(r.Processes) == 3 })
+	equal(t, "lost processes", len(r.Fleet.Lost), 0)
 
 	redis.Kill()
 	r = until(t, d, "Redis is missed", func(r report) bool {
@@ -204,18 +205,80 @@ func offline(t testing.TB) (d *Dashboard, take func(second int, round status.Rou
 	}
 }
 
+// rates returns the local hits a second of each sample.
+func rates(history []cacheSample) string {
+	var all []instant
+	for _, s := range history {
+		all = append(all, instant(s.Reads.Local)*1000/(s.To-s.From))
+	}
+	return fmt.Sprint(all)
+}
+
+func TestAnOutageIsDrawnAsItsAverage(t *testing.T) {
+	d, take := offline(t)
+	take(1, roundOf(t, 4, 1))
+	take(2, roundOf(t, 4, 2))
+	take(7, status.Round{}) // the dashboard is back before the processes, which come one by one
+	take(8, roundOf(t, 2, 8))
+	take(9, roundOf(t, 4, 9))
+	take(10, roundOf(t, 4, 10))
+
+	r := read(t, d)
+	equal(t, "reads", rates(r.Caches[0].History), "[400 400 400]")
+	for _, s := range r.Origins[0].History {
+		equal(t, "loads at once", s.Busy, 1)
+	}
+	equal(t, "lost processes", len(r.Fleet.Lost)+len(eventsOf(r, processLost)), 0)
+}
+
+func TestANewProcessIsAveragedOverTheWholeSample(t *testing.T) {
+	d, take := offline(t)
+	take(1, roundOf(t, 1, 1))
+	round, started := roundOf(t, 1, 2), roundOf(t, 2, 1).Processes["P1"]
+	started.Age = 250 // and it has run a load for all that time
+	round.Processes[started.ID] = started
+	take(2, round)
+	equal(t, "loads at once", read(t, d).Origins[0].History[0].Busy, 0.5)
+}
+
+func TestAProcessThatFallsSilentIsToldFromOneThatLeaves(t *testing.T) {
+	d, take := offline(t)
+	take(1, roundOf(t, 2, 1))
+	take(2, status.Round{Processes: map[string]status.Process{"P0": {ID: "P0", Left: true}}})
+	for second := 3; second <= 8; second++ {
+		take(second, status.Round{})
+	}
+	d.cfg.HideKeys = true
+	r := read(t, d)
+	equal(t, "lost", fmt.Sprint(len(r.Processes), len(r.Fleet.Lost), r.Fleet.Lost[0].PID, len(eventsOf(r, processLost))), "0 1 1 1")
+	equal(t, "the last budget", r.Origins[0].FleetLimit, 1000)
+	equal(t, "a follower without a process or a record", fmt.Sprint(r.Followers[0].Lag, " ", r.Followers[0].Problem), "7900 "+nobodyFollows)
+
+	round := roundOf(t, 2, 9)
+	round.Processes["P1"].Followers[0].Problem = "no luck with a secret"
+	take(9, round)
+	equal(t, "lost once it is back", len(read(t, d).Fleet.Lost), 0)
+	equal(t, "a hidden error", strings.Contains(call(d, "GET", "/?format=json").Body.String(), "secret"), false)
+}
+
+func TestAWrongPasswordIsNamed(t *testing.T) {
+	t.Parallel()
+	d := newFleetDashboard(t, strings.Replace(testserver.Redis(t).URL(), "://", "://nobody:wrong@", 1))
+	until(t, d, "the cause is shown", func(r report) bool { return r.Fleet.Problem != nil && strings.Contains(*r.Fleet.Problem, "WRONGPASS") })
+}
+
 func TestAThousandProcessesAreAddedUp(t *testing.T) {
 	d, take := offline(t)
 	take(1, roundOf(t, 1000, 1))
 	take(2, roundOf(t, 1000, 2))
-	take(3, roundOf(t, 999, 3)) // one answer is lost, and the next has what it had
+	take(3, roundOf(t, 999, 3)) // one answer is lost, so the sample waits for the next
 	take(4, roundOf(t, 1000, 4))
 
 	r := read(t, d)
 	c, o := r.Caches[0], r.Origins[0]
 	equal(t, "processes", len(r.Processes), 1000)
-	equal(t, "reads", [3]uint64{c.History[0].Reads.Local, c.History[1].Reads.Local, c.History[2].Reads.Local}, [3]uint64{100_000, 99_900, 100_100})
-	equal(t, "loads at once", o.History[2].Busy, 250)
+	equal(t, "reads", rates(c.History), "[100000 100000]")
+	equal(t, "loads at once", o.History[1].Busy, 250)
 	equal(t, "the hottest key", fmt.Sprint(*c.HotKeys[0].Key, " ", c.HotKeys[0].Rate, " of ", len(c.HotKeys)), "7 2000 of 8")
 	equal(t, "the audit", *c.Audit, auditReport{4000, 1000})
 	equal(t, "deferred writes", r.Store.PendingWrites, 1000)

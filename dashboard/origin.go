@@ -16,6 +16,7 @@ type originReport struct {
 	FleetLimit      int            `json:"fleet_limit"`
 	Processes       int            `json:"processes"`
 	Failing         bool           `json:"failing"`
+	Answering       bool           `json:"answering"` // the last load that was seen to end has succeeded
 	BreakerOpen     bool           `json:"breaker_open"`
 	BreakerOpenings uint64         `json:"breaker_openings"`
 	Loads           uint64         `json:"loads"`
@@ -51,12 +52,14 @@ type originWatch struct {
 	busy   func() float64
 	limits func(*sql.DB) bool // nil in a fleet
 
-	last       status.Origin
-	grown      status.Counts // in the next sample
-	next       originSample
-	peakQueued int
-	health     health
-	history    history[originSample]
+	last        status.Origin
+	grown       status.Counts // in the next sample
+	next        originSample
+	peakQueued  int
+	peakRunning int // in a fleet, which has no counter for it
+	answering   bool
+	health      health
+	history     history[originSample]
 }
 
 func shedIn(c status.Counts) uint64 {
@@ -79,7 +82,8 @@ func (w *originWatch) poll(now instant, events *eventLog) {
 	w.health.note(now, s.Running, growth)
 	events.noteSince(w.health.since, now, event{Kind: originFailing, Origin: w.name}, w.health.failing)
 	events.note(now, event{Kind: breakerOpen, Origin: w.name}, s.BreakerOpen || growth.At(status.BreakerOpenings) > 0)
-	w.peakQueued = max(w.peakQueued, s.Queued)
+	w.peakQueued, w.peakRunning = max(w.peakQueued, s.Queued), max(w.peakRunning, s.Running)
+	w.answering = growth.At(status.Succeeded) > 0 || w.answering && growth.At(status.Failures) == 0
 	w.last = s
 }
 
@@ -104,9 +108,9 @@ func (w *originWatch) report(since instant) originReport {
 	n := s.Counts.At
 	w.peakQueued = max(w.peakQueued, s.Queued)
 	return originReport{
-		Name: w.name, Limit: s.Limit, Running: s.Running, PeakRunning: s.PeakRunning,
+		Name: w.name, Limit: s.Limit, Running: s.Running, PeakRunning: max(s.PeakRunning, w.peakRunning),
 		Queued: s.Queued, PeakQueued: w.peakQueued, FleetLimit: s.FleetLimit, Processes: s.Processes,
-		Failing: w.health.failing, BreakerOpen: s.BreakerOpen, BreakerOpenings: n(status.BreakerOpenings),
+		Failing: w.health.failing, Answering: w.answering, BreakerOpen: s.BreakerOpen, BreakerOpenings: n(status.BreakerOpenings),
 		Loads: n(status.Started), Failures: n(status.Failures), Timeouts: n(status.Timeouts),
 		ShedQueueFull: n(status.ShedQueueFull), ShedWaited: n(status.ShedWaited), ShedBreakerOpen: n(status.ShedBreakerOpen),
 		History: w.history.since(since),

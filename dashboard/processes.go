@@ -32,6 +32,24 @@ type processOrigin struct {
 	Busy    float64 `json:"busy"`
 }
 
+type lostProcess struct {
+	ID      string  `json:"id"`
+	Program string  `json:"program"`
+	Host    string  `json:"host"`
+	PID     int     `json:"pid"`
+	HeardAt instant `json:"heard_at"`
+}
+
+// lostProcesses has the latest first.
+func (c *census) lostProcesses() []lostProcess {
+	all := make([]lostProcess, 0, len(c.lost))
+	for _, p := range c.lost {
+		all = append(all, lostProcess{p.ID, p.Program, p.Host, p.PID, p.heardAt})
+	}
+	slices.SortFunc(all, func(a, b lostProcess) int { return cmp.Or(cmp.Compare(b.HeardAt, a.HeardAt), cmp.Compare(a.ID, b.ID)) })
+	return all
+}
+
 // processOf returns the id of a member's Store, after which it has a number of its own.
 func processOf(m fleet.MemberState) string {
 	id, _, _ := strings.Cut(strings.TrimPrefix(m.ID, "+"), ".")

@@ -48,7 +48,11 @@ func (d *Dashboard) report(b *board, since instant, more func(*report)) report {
 		r.Pools = append(r.Pools, w.report(since, b.originOfPool(w)))
 	}
 	for _, w := range b.followers {
-		r.Followers = append(r.Followers, w.report())
+		f := w.report()
+		if d.cfg.HideKeys && f.Problem != "" && f.Problem != nobodyFollows {
+			f.Problem = "the follower's log has the cause"
+		}
+		r.Followers = append(r.Followers, f)
 	}
 	caches := slices.Clone(b.caches)
 	for _, w := range caches {

@@ -85,6 +85,18 @@ func TestASlowOrOverloadedOriginIsNotFailing(t *testing.T) {
 	})
 }
 
+func TestAnOriginIsAnsweringOnlyAfterASuccess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, origin := newDashboard(t, Config{}), newOrigin(t, levee.OriginConfig{})
+		d.AddOrigin(origin)
+		for _, err := range []error{nil, errors.New("down"), nil} {
+			_ = origin.Do(bg, func(context.Context) error { return err })
+			pass(time.Minute)
+			equal(t, fmt.Sprint("answering after ", err), read(t, d).Origins[0].Answering, err == nil)
+		}
+	})
+}
+
 func TestAKeyThatIsNoLongerReadLeavesTheList(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, cache := newDashboard(t, Config{}), newCache(t, levee.Config[string, int]{Name: "c"})

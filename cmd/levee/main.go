@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 	"time"
 
@@ -64,7 +65,8 @@ func run() int {
 	err := root.ExecuteContext(ctx)
 	if err != nil {
 		// A URL may have been typed anywhere, and most errors quote what they refuse.
-		fmt.Fprintln(os.Stderr, "levee:", secreturl.Hide(err.Error(), append(os.Args[1:], os.Getenv(redisVariable))...))
+		text := strings.TrimPrefix(err.Error(), "levee: ") // as the library's errors begin
+		fmt.Fprintln(os.Stderr, "levee:", secreturl.Hide(text, append(os.Args[1:], os.Getenv(redisVariable))...))
 	}
 	switch {
 	case err == nil: // also after a signal, which is how a server is meant to end

@@ -55,7 +55,7 @@ function timeAxis(frame) {
 /** @type {Record<Trouble["kind"], string>} */
 const EVENT_NAMES = {
   redis_down: "Redis down", redis_full: "Redis full", redis_rejects: "Redis rejects commands", link_lost: "Link lost",
-  origin_failing: "Origin failing", breaker_open: "Breaker open", follower_behind: "Follower behind",
+  origin_failing: "Origin failing", breaker_open: "Breaker open", follower_behind: "Follower behind", process_lost: "Process lost",
 };
 
 /** @param {Trouble} event */

@@ -6,7 +6,11 @@
 /** @type {(origin: OriginReport, report: Snapshot, frame: Frame) => Element} */
 function originCard(origin, report, frame) {
   const shed = origin.shed_queue_full + origin.shed_waited + origin.shed_breaker_open;
-  const state = origin.failing ? badge("Failing", "bad") : origin.breaker_open ? badge("Breaker open", "bad") : badge("Answering", "good");
+  const state =
+    origin.failing ? badge("Failing", "bad")
+    : origin.breaker_open ? badge("Breaker open", "bad")
+    : origin.answering && (!report.fleet || origin.processes > 0) ? badge("Answering", "good")
+    : badge("No recent answer", "");
   const fleet = origin.fleet_limit > 0 &&
     el("span", "note", `fleet budget ${count(origin.fleet_limit)}, ${counted(origin.processes, "process", "processes")}`);
 

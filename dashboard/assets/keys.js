@@ -5,8 +5,12 @@
  * Writes out the characters that are invisible, or that would reorder the text around them.
  * @type {(text: string) => string}
  */
-const visible = (text) =>
-  text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]|^ | $/gu, (c) => `\\u{${(c.codePointAt(0) ?? 0).toString(16).toUpperCase()}}`) || '""';
+function visible(text) {
+  const escape = (/** @type {string} */ c) => `\\u{${(c.codePointAt(0) ?? 0).toString(16).toUpperCase()}}`;
+  const shown = text.replace(/[\p{Cc}\p{Cf}]|(?! )\p{Z}|^ | $/gu, escape) || '""';
+  // A letter and an accent that follows it look the same as the one character for both.
+  return shown === shown.normalize() ? shown : shown.replace(/\p{M}/gu, escape);
+}
 
 /** @type {(key: string | null) => Child} */
 const keyText = (key) => (key === null ? "a hidden key" : titled(visible(key), el("code", "key", shorten(key, []))));

@@ -111,5 +111,5 @@ function eventsCard({ events, started, now }) {
       el("span", e.ongoing ? "bad" : "note", exactDuration(e.to - e.from), e.ongoing && " so far")));
   return el("section", "card events",
     cardHead("", "Events", el("span", "note", `since ${moment(started, now)}`)),
-    rows.length ? el("ol", "", ...rows.reverse()) : el("p", "note", "Nothing has gone wrong."));
+    rows.length ? el("ol", "", ...rows.reverse()) : el("p", "note", "There has been none."));
 }

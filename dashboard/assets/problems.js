@@ -39,6 +39,18 @@ function redisProblems(report) {
   ];
 }
 
+/** @type {(report: Snapshot) => Child[]} */
+function processProblems({ fleet, processes, now }) {
+  if (!fleet?.seen_at || fleet.problem !== null) return [];
+  const [last, ...others] = fleet.lost;
+  return [
+    !processes?.length && problem("bad", "No process answers.", "None is running, none can reach Redis, or the prefix is another."),
+    last && problem("warn", `${last.program} on ${last.host}, pid ${last.pid}, has been silent since ${moment(last.heard_at, now)}.`,
+      others.length > 0 && `So ${others.length === 1 ? "has" : "have"} ${counted(others.length, "other")}. `,
+      "It has died or is cut off from Redis, and any loads that it runs are not counted."),
+  ];
+}
+
 /** @type {(counts: {shed_queue_full: number, shed_waited: number, shed_breaker_open: number}) => string} */
 const shedReasons = (counts) => [
   counts.shed_queue_full && `${count(counts.shed_queue_full)} by a full queue`,
@@ -61,15 +73,18 @@ function originProblems(report, { name, failing, breaker_open: breakerOpen, hist
 }
 
 /** @type {(report: Snapshot, cache: CacheReport) => Child[]} */
-function cacheProblems(report, { name, last_error: error, slow_load: slow, history }) {
+function cacheProblems(report, { name, origin, last_error: error, slow_load: slow, history }) {
   const isRecent = (/** @type {number} */ at) => report.now - at < RECENT_MS;
   const abandoned = lately(report, history, (s) => s.reads.abandoned);
+  const shed = lately(report, history, (s) => s.reads.shed);
   const mismatches = lately(report, history, (s) => s.audit_mismatches);
   return [
     error && isRecent(error.at) && problem("bad", `Cache ${name} failed to load`, keyText(error.key), ` at ${clock(error.at)}`,
       error.text === null ? "." : ": ", error.text !== null && el("code", "", firstLine(error.text))),
     slow && isRecent(slow.at) && problem("warn", `Cache ${name} is slow to load`, keyText(slow.key),
       slow.running ? `: ${duration(slow.took_ms)} so far.` : `: it took ${duration(slow.took_ms)}.`),
+    // An origin that is shown says so itself, with the reasons.
+    !origin && shed > 0 && problem("bad", `Cache ${name} sheds reads.`, `In the last ${duration(RECENT_MS)}: ${count(shed)}.`),
     abandoned > lately(report, history, (s) => allReads(s.reads)) / 20 &&
       problem("warn", `Callers of ${name} give up.`, `${counted(abandoned, "read")} met a deadline or were cancelled in the last ${duration(RECENT_MS)}.`),
     mismatches > 0 && problem("warn", `Cache ${name} has served stale values.`, "A write was forgotten. The log has the keys."),
@@ -89,6 +104,7 @@ const MOST_PROBLEMS = 8;
 function problemsCard(report) {
   const all = [
     ...redisProblems(report),
+    ...processProblems(report),
     ...report.origins.flatMap((origin) => originProblems(report, origin)),
     ...report.followers.map(followerProblem),
     ...report.caches.flatMap((cache) => cacheProblems(report, cache)),

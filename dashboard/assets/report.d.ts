@@ -26,6 +26,8 @@ interface FleetReport {
   seen_at: number; // when the fleet was last heard, or 0
   every_ms: number;
   problem: string | null; // why it cannot be heard now
+  // Those that fell silent in the last five minutes without closing their Stores, the latest first.
+  lost: { id: string; program: string; host: string; pid: number; heard_at: number }[];
 }
 
 interface ProcessReport {
@@ -57,7 +59,7 @@ interface Span {
 }
 
 interface Trouble extends Span {
-  kind: "redis_down" | "redis_full" | "redis_rejects" | "link_lost" | "origin_failing" | "breaker_open" | "follower_behind";
+  kind: "redis_down" | "redis_full" | "redis_rejects" | "link_lost" | "origin_failing" | "breaker_open" | "follower_behind" | "process_lost";
   origin?: string;
   follower?: string;
   ongoing: boolean;
@@ -83,6 +85,7 @@ interface OriginReport {
   fleet_limit: number;
   processes: number;
   failing: boolean;
+  answering: boolean; // the last load that was seen to end has succeeded
   breaker_open: boolean;
   breaker_openings: number;
   loads: number;

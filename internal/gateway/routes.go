@@ -21,10 +21,13 @@ func (g *gateway) handler(t tokens) http.Handler {
 		others.Handle("GET /metrics", g.monitors.metrics)
 	}
 	others.Handle("GET /dashboard/", g.monitors.dashboard)
-	others.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/yaml")
-		_, _ = w.Write(openAPI)
-	})
+	hasAPI := len(g.caches) > 0 // levee follow and levee dashboard have none
+	if hasAPI {
+		others.HandleFunc("GET /openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/yaml")
+			_, _ = w.Write(openAPI)
+		})
+	}
 	others.Handle("GET /{$}", http.RedirectHandler("dashboard/", http.StatusFound))
 	admit := newGuard(t)
 
@@ -35,7 +38,7 @@ func (g *gateway) handler(t tokens) http.Handler {
 		case r.URL.Path == "/healthz":
 			_, _ = io.WriteString(w, "ok\n")
 		case !admit(w, r):
-		case isAPI && len(g.caches) > 0: // levee follow and levee dashboard have none
+		case isAPI && hasAPI:
 			g.serveAPI(w, r, rest)
 		default:
 			others.ServeHTTP(w, r)

@@ -60,6 +60,7 @@ type Shard struct {
 	onWire  int // pipelines and direct reads, but not probes
 	direct  direct
 	retired bool
+	cause   error // of the last trip
 
 	timedOutAt    clock.Instant // when a timeout last took it down
 	flappingUntil clock.Instant
@@ -97,6 +98,13 @@ func (s *Shard) RoundTrip() time.Duration {
 // set, each call of a batch script is sent on its own.
 func (s *Shard) SetMerging(allowed bool) { s.merges.Store(allowed) }
 
+// Cause returns the last failure that took the shard down or kept it down, or nil.
+func (s *Shard) Cause() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.cause
+}
+
 // Restore lets the shard take calls again.
 func (s *Shard) Restore() {
 	s.mu.Lock()
@@ -109,6 +117,7 @@ func (s *Shard) Trip(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	wasUp := s.up.Swap(false)
+	s.cause = cause
 	s.queue.failBefore(clock.Never, cause)
 	if !wasUp {
 		return

@@ -3,6 +3,7 @@ package status
 // This file is a dashboard's side of a roll call.
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -31,6 +32,7 @@ type Caller struct {
 
 	mu      sync.Mutex
 	answers map[string]Process
+	heardAt []time.Time // of each answer
 	bytes   int
 	echoed  bool
 }
@@ -39,6 +41,8 @@ type Caller struct {
 type Round struct {
 	Processes map[string]Process // by ID
 	Bytes     int
+	// Age is how long before the round's end most of them had answered, and so read their counters.
+	Age time.Duration
 }
 
 // Call asks every process for its status, and returns those that have come by the time
@@ -52,8 +56,11 @@ func (c *Caller) Call(ctx context.Context, every time.Duration) (Round, error) {
 	}
 
 	c.mu.Lock()
-	round, echoed := Round{c.answers, c.bytes}, c.echoed
-	c.answers, c.bytes, c.echoed = nil, 0, false
+	round, echoed := Round{Processes: c.answers, Bytes: c.bytes}, c.echoed
+	if len(c.heardAt) > 0 {
+		round.Age = time.Since(c.heardAt[len(c.heardAt)/2])
+	}
+	c.answers, c.heardAt, c.bytes, c.echoed = nil, nil, 0, false
 	c.mu.Unlock()
 	if err == nil && !echoed {
 		err = errors.New("the subscription to the processes' answers hears nothing")
@@ -84,7 +91,10 @@ func (c *Caller) subscribe(ctx context.Context) error {
 	shards, err := c.Pipe.Shards()
 	up := slices.IndexFunc(shards, (*pipe.Shard).Up)
 	if up < 0 {
-		return errors.Join(errors.New("no server answers"), err)
+		if err == nil && len(shards) > 0 {
+			err = shards[0].Cause()
+		}
+		return cmp.Or(err, pipe.ErrDown)
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second+8*c.Pipe.Timeout())
 	defer cancel()
@@ -117,6 +127,9 @@ func (c *Caller) hear(payload string) {
 		c.answers = make(map[string]Process)
 	}
 	c.answers[p.ID], c.bytes = p, c.bytes+len(payload)
+	if !p.Left && len(c.heardAt) < maxProcesses {
+		c.heardAt = append(c.heardAt, time.Now())
+	}
 }
 
 // Close ends the subscription. A later Call makes another.

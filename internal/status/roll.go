@@ -35,6 +35,7 @@ type Roll struct {
 	mu       sync.Mutex
 	parts    map[*func(*Process)]struct{}
 	answered clock.Instant
+	every    time.Duration // of the call that was answered last; 0 if none has been
 }
 
 // NewRoll returns a roll that has no part yet. deferred counts the Store's deferred writes.
@@ -61,14 +62,15 @@ func (r *Roll) Silence() { r.silent.Store(true) }
 // not block. Every dashboard hears every answer, so more dashboards do not get more of them.
 func (r *Roll) Called(body string) {
 	const shortest = 200 * time.Millisecond
-	every, _ := strconv.ParseUint(body, 10, 20)
+	millis, _ := strconv.ParseUint(body, 10, 20)
+	every := max(time.Duration(millis)*time.Millisecond, shortest)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := clock.Now()
-	if r.silent.Load() || now.Sub(r.answered) < max(time.Duration(every)*time.Millisecond*2/3, shortest) || !r.answering.TryLock() {
+	if r.silent.Load() || now.Sub(r.answered) < max(min(every, r.every)*2/3, shortest) || !r.answering.TryLock() {
 		return
 	}
-	r.answered = now
+	r.answered, r.every = now, every
 	parts := slices.Collect(maps.Keys(r.parts))
 	go func() {
 		defer r.answering.Unlock()
@@ -89,6 +91,10 @@ func (r *Roll) answer(parts []*func(*Process)) {
 		return cmp.Or(cmp.Compare(b.Counts.Reads(), a.Counts.Reads()), cmp.Compare(a.Name, b.Name))
 	})
 	p.Caches = p.Caches[:min(len(p.Caches), MaxCaches)]
+	r.send(p)
+}
+
+func (r *Roll) send(p Process) {
 	if text, err := json.Marshal(p); err == nil {
 		r.pipe.Send(publish(r.pipe, r.names, r.names.StatusChannel(), text)) // one that is lost shows as a silent process
 	}
@@ -112,9 +118,17 @@ func publish(p *pipe.Pipe, names wire.Names, channel string, message []byte) *pi
 	return pipe.Command(key, "publish", channel, message)
 }
 
-// Close waits for an answer that is being made, and allows no other.
+// Close waits for an answer that is being made, and allows no other. If a dashboard is watching, it
+// tells it that the Store has left.
 func (r *Roll) Close() {
+	const watchedFor = time.Minute
+	r.mu.Lock()
 	r.Silence()
+	watched := r.every > 0 && clock.Now().Sub(r.answered) < watchedFor
+	r.mu.Unlock()
 	r.answering.Lock()
 	defer r.answering.Unlock()
+	if watched {
+		r.send(Process{ID: r.names.Process, Left: true})
+	}
 }

@@ -18,6 +18,8 @@ type Process struct {
 	Host    string `json:"host"`
 	PID     int    `json:"pid"`
 	Age     int64  `json:"age"` // of the Store
+	// Left is set in a Store's last message, by which a dashboard tells an exit from a process that is cut off.
+	Left bool `json:"left,omitzero"`
 
 	PendingWrites int        `json:"pending,omitzero"`
 	Caches        []Cache    `json:"caches,omitzero"`
