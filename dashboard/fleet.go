@@ -139,7 +139,7 @@ func (v *fleetView) enlistAll(now instant) {
 func (v *fleetView) namesToRead() names {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.census.names()
+	return v.names()
 }
 
 func (v *fleetView) addTo(r *report) {

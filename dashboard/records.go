@@ -103,10 +103,10 @@ func (r *records) search(ctx context.Context) {
 	scan := func(ctx context.Context, server redis.Cmdable) error {
 		const keysAtOnce = 1000
 		keys := server.Scan(ctx, 0, globEscaper.Replace(r.Names.Prefix)+":[lf][eo][dl][gl]*", keysAtOnce).Iterator() // ledger or follower
-		for keys.Next(ctx) {
+		for key := range keys.Vals(ctx) {
 			r.mu.Lock()
-			r.found.origins = addName(r.found.origins, keys.Val(), ledgers)
-			r.found.followers = addName(r.found.followers, keys.Val(), followers)
+			r.found.origins = addName(r.found.origins, key, ledgers)
+			r.found.followers = addName(r.found.followers, key, followers)
 			r.mu.Unlock()
 		}
 		return keys.Err()

@@ -3,6 +3,7 @@ package compat
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"testing"
 
@@ -23,7 +24,7 @@ func isListedOnTheDashboard(t *testing.T, released build) {
 			}
 		}
 		w := httptest.NewRecorder()
-		d.ServeHTTP(w, httptest.NewRequest("GET", "/?format=json", nil))
+		d.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/?format=json", nil))
 		must(t, json.Unmarshal(w.Body.Bytes(), &report))
 		return fmt.Sprint(report)
 	}, "{[{false}] [{6}]}")
