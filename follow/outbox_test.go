@@ -74,6 +74,26 @@ func testSerializable(s *shop) {
 	check(s, errors.Join(err, long.Commit()))
 }
 
+// A plan that was made for an empty outbox would read the whole backlog at each look.
+func testBacklog(s *shop) {
+	const rows = 10_000
+	cfg, db := s.config(), s.pool(s.url)
+	cfg.Source = s.source(s.url, db)
+	s.setUp(cfg)
+	f := s.start(cfg)
+	s.catchUp(f)
+	s.addProducts(5, 4+rows)
+	s.catchUp(f)
+	check(s, errors.Join(f.Close(), db.Close())) // the server reports a session's counts as it ends
+	counted := func(column string) int {
+		return s.number("SELECT " + column + " FROM pg_stat_user_tables WHERE relname = 'levee_outbox_" + s.name + "'")
+	}
+	eventually(s, "the counts are in", func() bool { return counted("n_tup_del") >= rows })
+	if scanned := counted("seq_tup_read"); scanned != 0 {
+		s.Errorf("%d rows were read without the index", scanned)
+	}
+}
+
 func testWriteLockAndRestore(s *shop) {
 	cfg := s.config()
 	s.setUp(cfg)

@@ -34,6 +34,7 @@ var scenarios = []struct {
 	{"by the application", testOutboxWithoutTriggers, []kind{sqliteOutbox, mysqlOutbox, postgresOutbox}},
 	{"triggers", testTriggersOfMySQL, []kind{mysqlOutbox}},
 	{"serializable", testSerializable, []kind{postgresOutbox}},
+	{"backlog", testBacklog, []kind{postgresOutbox}},
 	{"no harm", testNoHarm, []kind{postgresLog}},
 	{"replace", testReplace, []kind{sqliteOutbox}},
 	{"write lock", testWriteLockAndRestore, []kind{sqliteOutbox}},

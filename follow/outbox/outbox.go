@@ -59,8 +59,8 @@ type layout struct {
 	deleteWhere string
 	// ordered is set if ids are in the order of the commits.
 	ordered bool
-	// serializable is set if a statement would be by default, and could so make a writer's transaction fail.
-	serializable bool
+	// preamble, if there is one, runs before each statement on the outbox, in one transaction with it.
+	preamble string
 	// emptiable has a query for a row of each table whose TRUNCATE no trigger sees.
 	emptiable map[int]string
 

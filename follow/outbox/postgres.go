@@ -40,11 +40,14 @@ END
 
 // The name of a WAL file begins with the timeline, which each promotion raises.
 const postgresServer = `
-SELECT current_setting('default_transaction_isolation') = 'serializable',
-	pg_is_in_recovery(), CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END,
+SELECT pg_is_in_recovery(), CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) END,
 	quote_ident(current_user), quote_ident(coalesce(n.nspname, current_schema())), c.oid::int8,
 	has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'DELETE')
 FROM (SELECT) AS one LEFT JOIN pg_class c ON c.oid = to_regclass($1) LEFT JOIN pg_namespace n ON n.oid = c.relnamespace`
+
+// The outbox is nearly always empty, so the server would plan to scan and sort it, and keep that
+// plan. Each look at a backlog would then read the whole of it.
+const postgresPreamble = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_sort', 'off', true)`
 
 // Only a trigger that is enabled ALWAYS fires for a logical replica's writes and a restore's.
 const postgresTriggers = `
@@ -57,10 +60,10 @@ func describePostgres(ctx context.Context, c *conn, d *feed.Description) (l layo
 	var user string
 	var oid sql.NullInt64
 	var allowed sql.NullBool
-	if err := c.DB.QueryRowContext(ctx, postgresServer, c.tableName()).Scan(&l.serializable, &standby, &timeline, &user, &schema, &oid, &allowed); err != nil {
+	if err := c.DB.QueryRowContext(ctx, postgresServer, c.tableName()).Scan(&standby, &timeline, &user, &schema, &oid, &allowed); err != nil {
 		return l, err
 	}
-	l.table = schema.String + "." + c.tableName()
+	l.table, l.preamble = schema.String+"."+c.tableName(), postgresPreamble
 	l.server, l.deleteWhere = fmt.Sprintf("postgres %s %d", timeline.String, oid.Int64), "DELETE FROM "+l.table+" WHERE"
 
 	grant := "GRANT SELECT, DELETE ON " + l.table + " TO " + user

@@ -116,14 +116,18 @@ func (s *stream) finish(ctx context.Context, sink feed.Sink, ids []int64, above 
 func (s *stream) onOutbox(ctx context.Context, run func(context.Context, catalog.Querier) error) error {
 	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
 	defer cancel()
-	if !s.serializable {
+	if s.preamble == "" {
 		return run(ctx, s.DB)
 	}
+	// A serializable transaction, which may be the default, could make a writer's fail.
 	tx, err := s.DB.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 	if err != nil {
 		return err
 	}
-	if err := run(ctx, tx); err != nil {
+	if _, err = tx.ExecContext(ctx, s.preamble); err == nil {
+		err = run(ctx, tx)
+	}
+	if err != nil {
 		return errors.Join(err, tx.Rollback())
 	}
 	return tx.Commit()
