@@ -155,11 +155,13 @@ func testFrozenProcess(s *shop) {
 		first.Kill() // it could freeze while it has the file's lock
 	} else {
 		check(s, first.cmd.Process.Signal(syscall.SIGSTOP))
+		must(syscall.Wait4(first.cmd.Process.Pid, nil, syscall.WUNTRACED, nil)) // until the signal has taken effect
 	}
 	frozen := time.Now()
 	s.exec("UPDATE product SET price = 2 WHERE id = 2")
+	eventually(s, "the second process is active", func() bool { return second.Stats().Active })
 	r.awaitFresh()
-	if took, got := time.Since(frozen), second.Stats(); took > 15*time.Second || !got.Active || got.Clears != 0 {
+	if took, got := time.Since(frozen), second.Stats(); took > 15*time.Second || got.Clears != 0 {
 		s.Errorf("after %v, the second process has %+v", took, got)
 	}
 	_ = first.cmd.Process.Signal(syscall.SIGCONT)
@@ -233,6 +235,14 @@ func testRedisFaults(t *testing.T, k kind, server *scratch.Database) {
 	}
 }
 
+// flush comes before a restart, which kills the server. MySQL is started without flushing each commit,
+// and MariaDB then ignores FLUSH ENGINE LOGS too.
+func (s *shop) flush() {
+	if s.Engine == "mysql" {
+		s.exec("SET GLOBAL innodb_flush_log_at_trx_commit = 1", "FLUSH ENGINE LOGS")
+	}
+}
+
 func testDatabaseFaults(s *shop) {
 	f, r := s.follow(), s.reader()
 	args := map[string][]string{"mysql": mysqlArgs, "postgres": postgresArgs}[s.Engine]
@@ -242,9 +252,7 @@ func testDatabaseFaults(s *shop) {
 	}
 	r.awaitFresh()
 	s.awaitEmptyOutbox()
-	if s.Engine == "mysql" {
-		s.exec("FLUSH ENGINE LOGS") // as the server is killed, and does not flush each commit
-	}
+	s.flush()
 	before := f.Stats().Clears
 	restart(args)
 	s.session("UPDATE product SET price = 1 WHERE id = 1")
@@ -260,7 +268,7 @@ func testDatabaseFaults(s *shop) {
 		restart(args)
 		s.awaitProblem(f, "standby")
 		s.exec("SELECT pg_promote()")
-	} else if s.exec("FLUSH ENGINE LOGS"); s.isMariaDB() || s.Source == "outbox" {
+	} else if s.flush(); s.isMariaDB() || s.Source == "outbox" {
 		restart(append(slices.Clone(args), "--server-id=3"))
 	} else {
 		check(s, os.Remove(filepath.Join(s.server.DataDir(), "auto.cnf")))
@@ -314,7 +322,7 @@ func TestEachWrongSettingIsNamed(t *testing.T) {
 			if !s.isMariaDB() {
 				wantError(t, err, "gtid_mode = ON_PERMISSIVE")
 			}
-			s.exec("FLUSH ENGINE LOGS")
+			s.flush()
 			check(t, s.server.Restart(t.Context(), "--log-bin=binlog", "--server-id=1", "--binlog-ignore-db="+s.name))
 			s.admin = s.pool(s.adminURL)
 			s.exec("GRANT REPLICATION CLIENT ON *.* TO '" + s.name + "'@'127.0.0.1'")
