@@ -22,7 +22,7 @@ func TestMistakesAreReportedWithLineAndCauseAndNoSecret(t *testing.T) {
 	for _, test := range []struct{ yaml, want string }{
 		{"", ":1: origins: is required"},
 		{"origins:\ncaches:", ":2: caches: is empty"},
-		{swap("ttl", "tll"), ":8: caches.user.tll: unknown field; choose from batch_query,"},
+		{swap("ttl", "tll"), ":8: caches.user.tll: unknown field; choose from audit, batch_query,"},
 		{swap("    ttl: 1h\n", ""), ":5: caches.user.ttl: is required"},
 		{swap("1h", "60"), `:8: caches.user.ttl: "60" has no unit`},
 		{swap("1h", "1d"), `:8: caches.user.ttl: "1d" is not a duration`},

@@ -46,8 +46,8 @@ func runSetup(t *testing.T, admin *sql.DB, yaml string) {
 	t.Helper()
 	var script bytes.Buffer
 	must(t, PrintSetup(t.Context(), writeFile(t, yaml), &script))
-	statements := []string{script.String()} // which SQLite runs whole
-	if !strings.Contains(yaml, "sqlite:") {
+	statements := []string{script.String()} // which all but MySQL run whole
+	if strings.Contains(yaml, "mysql:") {
 		statements = strings.SplitAfter(strings.TrimSpace(script.String()), ";\n")
 	}
 	for _, statement := range statements {
