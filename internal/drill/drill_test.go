@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	// Workers are killed, so a race in one would otherwise go unheard.
-	if err := os.Setenv("GORACE", "halt_on_error=1"); err != nil {
+	if err := os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0"); err != nil {
 		log.Fatal(err)
 	}
 	testserver.Main(m)
