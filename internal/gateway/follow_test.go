@@ -46,14 +46,19 @@ func runSetup(t *testing.T, admin *sql.DB, yaml string) {
 	t.Helper()
 	var script bytes.Buffer
 	must(t, PrintSetup(t.Context(), writeFile(t, yaml), &script))
-	statements := []string{script.String()} // which all but MySQL run whole
-	if strings.Contains(yaml, "mysql:") {
-		statements = strings.SplitAfter(strings.TrimSpace(script.String()), ";\n")
+	parts := []string{script.String()} // which SQLite runs whole
+	if !strings.Contains(yaml, "sqlite:") {
+		parts = strings.SplitAfter(strings.TrimSpace(script.String()), ";\n")
 	}
-	for _, statement := range statements {
+	var statement string
+	for _, part := range parts {
+		if statement += part; strings.Count(statement, "$levee$")%2 == 1 {
+			continue // as psql does inside a quoted block
+		}
 		if !strings.HasSuffix(statement, "no SQL to run.") {
 			execute(t, admin, statement)
 		}
+		statement = ""
 	}
 }
 
