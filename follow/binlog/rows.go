@@ -3,7 +3,6 @@ package binlog
 // This file turns the rows of an event into text.
 
 import (
-	"encoding/hex"
 	"fmt"
 	"reflect"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-mysql-org/go-mysql/replication"
+	"github.com/google/uuid"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/japanese"
@@ -141,8 +141,7 @@ func textOf(value any, column feed.Column, native catalog.MySQLColumn, m *replic
 	case column.Type == feed.Bytes:
 		return text, true
 	case column.Type == feed.UUID:
-		digits := hex.EncodeToString([]byte(padTo(16)))
-		return digits[:8] + "-" + digits[8:12] + "-" + digits[12:16] + "-" + digits[16:20] + "-" + digits[20:], true
+		return uuid.UUID([]byte(padTo(16))).String(), true
 	case charsets[native.Charset] != nil:
 		text, err := charsets[native.Charset].NewDecoder().String(text)
 		return text, err == nil && !strings.ContainsRune(text, utf8.RuneError)

@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/google/uuid"
 	"golang.org/x/time/rate"
 
 	"github.com/levee/levee/internal/feed"
@@ -49,7 +50,7 @@ func (s speller) spellings(value string, c feed.Column) []string {
 	case feed.Bytes:
 		digits := hex.EncodeToString([]byte(value))
 		if all = append(all, digits, strings.ToUpper(digits), `\x`+digits, base64.StdEncoding.EncodeToString([]byte(value))); len(value) == 16 {
-			all = append(all, digits[:8]+"-"+digits[8:12]+"-"+digits[12:16]+"-"+digits[16:20]+"-"+digits[20:])
+			all = append(all, uuid.UUID([]byte(value)).String())
 		}
 	case feed.Date, feed.WallClock, feed.Instant, feed.StoredTime:
 		if t, ok := feed.ParseTime(value); ok {
