@@ -54,7 +54,7 @@ func (s *session) applyBatches(ctx context.Context) error {
 		for _, answer := range b.settling {
 			answer <- safe && s.state.hasLease() // after a stall, another process may need the same changes
 		}
-		sleep(ctx, batchEvery-clock.Now().Sub(began))
+		clock.Sleep(ctx, batchEvery-clock.Now().Sub(began))
 	}
 }
 
@@ -79,7 +79,7 @@ func (s *session) awaitVisible(ctx context.Context) error {
 		case clock.Now().Sub(began) > queryTimeout:
 			s.state.noteProblem(inApplying, errInvisible)
 		}
-		sleep(ctx, pause)
+		clock.Sleep(ctx, pause)
 	}
 }
 
@@ -125,15 +125,5 @@ func (s *session) logClear(r Rule, why string) {
 	if why != byRule && s.clearLogs.Allow() {
 		s.log.Warn("levee: the follower invalidates everything, as it cannot tell which rows have changed",
 			"table", r.table, "invalidates", what, "reason", why)
-	}
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
 	}
 }

@@ -36,7 +36,7 @@ func (f *Follower) run(ctx context.Context) {
 		wasLast    bool // no other process is known to have been active since this one
 		followedAt = clock.Now()
 	)
-	for pause := time.Duration(0); sleep(ctx, pause); {
+	for pause := time.Duration(0); clock.Sleep(ctx, pause); {
 		a := claim
 		if pause = exchangeEvery; clock.Now() < claimFrom {
 			a = look
@@ -120,7 +120,7 @@ func (f *Follower) lead(ctx context.Context, from checkpoint, notBefore clock.In
 	}()
 	// A process that has been replaced goes on until it learns so, or its lease would have ended.
 	// It has fewer rules, and the rows that it takes from an outbox would be lost to the others.
-	for sleep(turn, notBefore.Sub(clock.Now())); turn.Err() == nil; {
+	for clock.Sleep(turn, notBefore.Sub(clock.Now())); turn.Err() == nil; {
 		ok, err := f.runSession(turn, from)
 		worked = worked || ok
 		switch hadPosition := from.Position != ""; {
@@ -134,7 +134,7 @@ func (f *Follower) lead(ctx context.Context, from checkpoint, notBefore clock.In
 				end()
 			}
 		}
-		sleep(turn, betweenSessions)
+		clock.Sleep(turn, betweenSessions)
 		from = f.state.checkpoint()
 	}
 	<-leaseKept
@@ -144,7 +144,7 @@ func (f *Follower) lead(ctx context.Context, from checkpoint, notBefore clock.In
 
 // keepLease stores the checkpoint each second. It returns when ctx ends or the lease is lost.
 func (f *Follower) keepLease(ctx context.Context) {
-	for sleep(ctx, exchangeEvery) {
+	for clock.Sleep(ctx, exchangeEvery) {
 		sent := clock.Now()
 		held, err := f.tell(renew)
 		f.state.noteProblem(inFleet, err)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/feed"
 )
 
@@ -17,12 +18,7 @@ const purgeEvery = 500 * time.Millisecond
 // it deletes later, and a successor would only invalidate it again.
 func (s *stream) purge(ctx context.Context, ignored func(why string)) {
 	var deleted int64
-	for deletedAt := time.Now(); ; {
-		select {
-		case <-time.After(purgeEvery):
-		case <-ctx.Done():
-			return
-		}
+	for deletedAt := time.Now(); clock.Sleep(ctx, purgeEvery); {
 		upTo := s.invalidated.Load()
 		var err error
 		if upTo > deleted {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/levee/levee/internal/catalog"
+	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/feed"
 )
 
@@ -79,9 +80,7 @@ func (s *stream) Read(ctx context.Context, sink feed.Sink) error {
 		if len(ids) == rowsAtOnce {
 			continue
 		}
-		select {
-		case <-time.After(s.PollEvery):
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, s.PollEvery) {
 			return ctx.Err()
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/levee/levee/internal/clock"
 	"github.com/levee/levee/internal/feed"
 )
 
@@ -113,10 +114,7 @@ func (s *stream) startReplication(ctx context.Context, from pglogrepl.LSN) error
 		if e, ok := errors.AsType[*pgconn.PgError](err); !ok || e.Code != inUse {
 			return err
 		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
-		}
+		clock.Sleep(ctx, 100*time.Millisecond)
 		if _, ready := s.replication.ReceiveMessage(ctx); ready != nil { // the one that follows an error
 			return err
 		}

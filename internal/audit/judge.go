@@ -62,13 +62,13 @@ func (a *Auditor[K, V]) addSample(ctx context.Context, w *watch[K, V]) {
 func (a *Auditor[K, V]) confirm(ctx context.Context, w *watch[K, V]) verdict {
 	// The first load may have read a replica that lacked the value of a Set. This one cannot.
 	steady := false
-	if sleep(w.unwritten, betweenLoads+a.cfg.ReplicaLag) && w.cached.Current() != nil {
+	if clock.Sleep(w.unwritten, betweenLoads+a.cfg.ReplicaLag) && w.cached.Current() != nil {
 		again := a.load(ctx, w)
 		if v := a.compare(w.cached, again); v != mismatch {
 			return v
 		}
 		steady = a.compare(w.loaded, again) == match
-		sleep(w.unwritten, grace)
+		clock.Sleep(w.unwritten, grace)
 	}
 
 	switch heardAll := w.unwritten.Err() == nil && a.catchUp(ctx, w); {

@@ -55,7 +55,7 @@ func (s *sampler[K]) enter(key K, draw uint64) {
 func (s *sampler[K]) next(ctx context.Context, round time.Duration) (key K, ok bool) {
 	select {
 	case began := <-s.began:
-		if !sleep(ctx, began.Add(round).Sub(clock.Now())) {
+		if !clock.Sleep(ctx, began.Add(round).Sub(clock.Now())) {
 			return key, false
 		}
 	case <-ctx.Done():
@@ -65,13 +65,4 @@ func (s *sampler[K]) next(ctx context.Context, round time.Duration) (key K, ok b
 	defer s.mu.Unlock()
 	s.lowest.Store(noDraw)
 	return s.key, true
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

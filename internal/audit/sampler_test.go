@@ -4,6 +4,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/levee/levee/internal/clock"
 )
 
 func TestEveryHitOfARoundHasTheSameChance(t *testing.T) {
@@ -31,7 +33,7 @@ func TestHitsRaceWithTheEndOfARound(t *testing.T) {
 		s := newSampler[int]()
 		for key := 1; key <= 8; key++ {
 			go func() {
-				for sleep(t.Context(), time.Second) {
+				for clock.Sleep(t.Context(), time.Second) {
 					s.note(key)
 				}
 			}()

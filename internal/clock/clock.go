@@ -3,6 +3,7 @@
 package clock
 
 import (
+	"context"
 	"math"
 	"time"
 )
@@ -70,4 +71,13 @@ func (a Anchor) Stamp(t Instant) Stamp {
 		return NeverStamp
 	}
 	return min(a.Redis+Stamp(t.Sub(a.Local).Microseconds()), NeverStamp)
+}
+
+// Sleep waits for d, and reports false if ctx has ended by then.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }

@@ -35,7 +35,7 @@ func (f *Filter) Run(ctx context.Context) {
 			return &edition{bloom: b, era: era, began: began, ended: clock.Now()}, err
 		})
 		retry = f.scanned(ctx, err, retry)
-		sleep(ctx, retry)
+		clock.Sleep(ctx, retry)
 	}
 }
 
@@ -57,7 +57,7 @@ func (f *Filter) earliestScan(began, ended clock.Instant) clock.Instant {
 // scan reads every key. It keeps their digests until the end, so that the filter
 // is sized by their true number and the database is read once.
 func (f *Filter) scan(ctx context.Context) (*bloom, error) {
-	sleep(ctx, f.cfg.ReplicaLag) // for the writes from before the scan was registered
+	clock.Sleep(ctx, f.cfg.ReplicaLag) // for the writes from before the scan was registered
 
 	var blocks [][]digest
 	n := 0
@@ -116,11 +116,4 @@ func (f *Filter) sleepUntilWoken(ctx context.Context, d time.Duration) (early bo
 	case <-ctx.Done():
 	}
 	return true
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

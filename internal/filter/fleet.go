@@ -123,7 +123,7 @@ func (w *follower) volunteer(ctx context.Context, generation int64, replaces str
 		if w.retry = w.scanned(ctx, err, w.retry); err != nil {
 			// The registration stays for the pause, which so holds for the whole fleet.
 			_ = w.store.extend(token, w.retry) // it may be what was lost
-			sleep(ctx, w.retry)
+			clock.Sleep(ctx, w.retry)
 		}
 		<-w.scanning
 		w.Wake()
@@ -137,7 +137,7 @@ func (w *follower) scanAndShare(ctx context.Context, token string) error {
 	defer renewing.Wait()
 	defer cancel(nil)
 	renewing.Go(func() {
-		for sleep(ctx, scanLease/4); ctx.Err() == nil; sleep(ctx, scanLease/4) {
+		for clock.Sleep(ctx, scanLease/4); ctx.Err() == nil; clock.Sleep(ctx, scanLease/4) {
 			if err := w.store.extend(token, scanLease); errors.Is(err, errLost) {
 				cancel(err)
 			}
